@@ -1,0 +1,48 @@
+use std::net::IpAddr;
+use std::sync::Arc;
+
+/// Who is publishing or subscribing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Identity {
+    /// The name it logged in with, if its protocol has logins.
+    pub user: Option<Arc<str>>,
+    /// Where it connects from.
+    pub location: Location,
+}
+
+/// Where a client is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Location {
+    /// In the broker's own process.
+    #[default]
+    InProcess,
+    /// On a Unix socket.
+    UnixSocket,
+    /// At an IP address.
+    Network(IpAddr),
+}
+
+impl Location {
+    /// Whether the client is on the broker's machine, as far as its address shows.
+    pub fn is_local(self) -> bool {
+        match self {
+            Self::InProcess | Self::UnixSocket => true,
+            Self::Network(address) => address.to_canonical().is_loopback(),
+        }
+    }
+}
+
+/// What a client asks to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Publish on a subject.
+    Publish,
+    /// Subscribe with a pattern.
+    Subscribe,
+}
+
+/// The one check that every publish and subscribe passes, whatever its protocol.
+pub trait Permissions: Send + Sync {
+    /// Whether `who` may perform `action` on `subject`, which is a pattern when subscribing.
+    fn allows(&self, who: &Identity, action: Action, subject: &[u8]) -> bool;
+}

@@ -1,0 +1,141 @@
+use std::ops::{Deref, Range};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use crate::{Batch, Budget, Charge, Format, Load};
+
+/// A block this small is not worth copying to free the rest of it.
+const COMPACT_ABOVE_BYTES: usize = 2048;
+/// A queue that wants less than this fraction of a block gets a copy of its part.
+const COMPACT_BELOW_FRACTION: usize = 4;
+/// What one cached encoding costs besides its bytes: a table entry and an allocation.
+const ENCODING_OVERHEAD_BYTES: usize = 64;
+
+/// A published batch, shared by every queue that holds some of it and charged to the budget once.
+pub(crate) struct Block {
+    batch: Batch,
+    extra: Mutex<Extra>,
+}
+
+struct Extra {
+    charge: Charge,
+    encodings: Option<Box<Encodings>>,
+}
+
+#[derive(Default)]
+struct Encodings(HashMap<(u32, Format), Arc<[u8]>>);
+
+/// Consecutive events of a block that matched one subscription.
+#[derive(Clone)]
+pub(crate) struct Span {
+    pub(crate) events: Range<u32>,
+    pub(crate) tag: u32,
+}
+
+/// A [`Span`] together with its block: what queues are made of.
+#[derive(Clone)]
+pub(crate) struct Run {
+    pub(crate) block: Arc<Block>,
+    pub(crate) span: Span,
+}
+
+impl Block {
+    pub(crate) fn new(mut batch: Batch, budget: &Budget) -> Arc<Self> {
+        let charge = budget.charge(batch.trim() + size_of::<Self>());
+        Arc::new(Self { batch, extra: Mutex::new(Extra { charge, encodings: None }) })
+    }
+
+    /// Copies `spans` to a block of their own and renumbers them, if they are a small part of
+    /// this one. Otherwise a few queued events could pin far more memory than they count for.
+    pub(crate) fn compact(&self, spans: &mut Vec<Span>, budget: &Budget) -> Option<Arc<Self>> {
+        let whole = self.load().bytes;
+        if whole <= COMPACT_ABOVE_BYTES {
+            return None;
+        }
+        let part: Load = spans.iter().map(|span| self.load_of(span.events.clone())).sum();
+        if part.bytes >= whole / COMPACT_BELOW_FRACTION {
+            return None;
+        }
+        let mut copy = Batch::with_capacity(part.events, part.bytes);
+        for span in spans.iter_mut() {
+            let start = copy.len() as u32;
+            for index in span.events.clone() {
+                copy.push(self.get(index)).expect("part of a valid batch is valid");
+            }
+            span.events = start..copy.len() as u32;
+        }
+        spans.dedup_by(|next, kept| {
+            let joins = next.tag == kept.tag;
+            if joins {
+                kept.events.end = next.events.end;
+            }
+            joins
+        });
+        Some(Self::new(copy, budget))
+    }
+
+    /// Event `index` in the form `format`, made at most once while other queues may want it too.
+    pub(crate) fn encoded<E>(
+        self: &Arc<Self>,
+        index: u32,
+        format: Format,
+        encode: impl FnOnce() -> Result<Vec<u8>, E>,
+    ) -> Result<Arc<[u8]>, E> {
+        if let Some(cached) = &self.extra.lock().encodings
+            && let Some(bytes) = cached.0.get(&(index, format))
+        {
+            return Ok(bytes.clone());
+        }
+        let bytes: Arc<[u8]> = encode()?.into();
+        if Arc::strong_count(self) > 1 {
+            let extra = &mut *self.extra.lock();
+            if extra.charge.try_set(extra.charge.bytes() + bytes.len() + ENCODING_OVERHEAD_BYTES) {
+                extra.encodings.get_or_insert_default().0.insert((index, format), bytes.clone());
+            }
+        }
+        Ok(bytes)
+    }
+}
+
+impl Deref for Block {
+    type Target = Batch;
+
+    fn deref(&self) -> &Batch {
+        &self.batch
+    }
+}
+
+impl Run {
+    pub(crate) fn whole(block: Arc<Block>) -> Self {
+        Self { span: Span { events: 0..block.len() as u32, tag: 0 }, block }
+    }
+
+    pub(crate) fn load(&self) -> Load {
+        self.block.load_of(self.span.events.clone())
+    }
+
+    /// How many leading events fit in `room`.
+    pub(crate) fn count_within(&self, room: Load) -> u32 {
+        let start = self.span.events.start;
+        let fits = |count: u32| self.block.load_of(start..start + count).bytes <= room.bytes;
+        let (mut low, mut high) = (0, self.span.events.len().min(room.events) as u32);
+        if fits(high) {
+            return high;
+        }
+        while high - low > 1 {
+            let middle = low + (high - low) / 2;
+            if fits(middle) { low = middle } else { high = middle }
+        }
+        low
+    }
+
+    /// Removes the first `count` events and returns them.
+    pub(crate) fn split_to(&mut self, count: u32) -> Self {
+        let mut front = self.clone();
+        self.span.events.start += count;
+        front.span.events.end = self.span.events.start;
+        front
+    }
+}

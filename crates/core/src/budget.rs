@@ -1,0 +1,97 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// A backlog may be this many times the memory still free. So one alone can use 16/17 of the
+/// budget, and as more compete, the largest is always the first to be refused.
+const SHARE_OF_FREE: usize = 16;
+
+/// A number of bytes shared by many holders, with Choudhury and Hahne's dynamic threshold: no
+/// holder is compared with another, yet the largest is the first to count as full.
+#[derive(Clone, Debug)]
+pub struct Budget(Arc<Account>);
+
+#[derive(Debug)]
+struct Account {
+    limit: usize,
+    used: AtomicUsize,
+}
+
+impl Budget {
+    /// A budget of `limit` bytes.
+    pub fn new(limit: usize) -> Self {
+        Self(Arc::new(Account { limit, used: AtomicUsize::new(0) }))
+    }
+
+    /// The bytes now charged.
+    pub fn used(&self) -> usize {
+        self.0.used.load(Relaxed)
+    }
+
+    /// The most that one holder may have at present.
+    pub fn allowance(&self) -> usize {
+        self.0.limit.saturating_sub(self.used()).saturating_mul(SHARE_OF_FREE)
+    }
+
+    /// Counts `bytes` as used until the charge is changed or dropped.
+    pub fn charge(&self, bytes: usize) -> Charge {
+        let mut charge = Charge { budget: self.clone(), bytes: 0 };
+        charge.set(bytes);
+        charge
+    }
+}
+
+/// Some bytes counted against a [`Budget`].
+#[derive(Debug)]
+pub struct Charge {
+    budget: Budget,
+    bytes: usize,
+}
+
+impl Charge {
+    /// The bytes charged.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Changes the amount.
+    pub fn set(&mut self, bytes: usize) {
+        if bytes != self.bytes {
+            self.budget.0.used.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
+            self.bytes = bytes;
+        }
+    }
+
+    /// Changes the amount, unless that would grow it past what the budget allows one holder.
+    #[must_use]
+    pub fn try_set(&mut self, bytes: usize) -> bool {
+        let before = self.bytes;
+        self.set(bytes);
+        let allowed = bytes <= before || bytes <= self.budget.allowance();
+        if !allowed {
+            self.set(before);
+        }
+        allowed
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_largest_holder_is_refused_first_and_the_total_holds() {
+        let budget = Budget::new(1700);
+        let (mut large, mut small) = (budget.charge(0), budget.charge(0));
+        assert!(large.try_set(1600) && !large.try_set(1601));
+        assert!(small.try_set(90) && !small.try_set(100));
+        assert_eq!(budget.used(), 1690);
+        drop(large);
+        assert_eq!(budget.used(), 90);
+    }
+}

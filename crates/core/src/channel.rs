@@ -1,0 +1,218 @@
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use parking_lot::Mutex;
+
+use crate::block::{Block, Run};
+use crate::{Action, Batch, DropCounts, DropReason, Hub, Identity, Load, Overflow, QueueLimits};
+
+/// The bounded master queue in front of routing. Clones are the same channel.
+///
+/// A batch is routed as soon as it is published, unless a full subscriber holds the channel. Then
+/// batches queue here in order, and past the limit their publishers wait or are refused. A batch
+/// is taken whole or not at all. What is queued is still delivered after the last handle is gone.
+#[derive(Clone)]
+pub struct Channel(Arc<Shared>);
+
+struct Shared {
+    hub: Hub,
+    name: Arc<str>,
+    limits: QueueLimits,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// How many subscribers went over their limit on the last batch routed and are still over it.
+    holds: usize,
+    /// That batch, which counts as queued here until they all have room for it.
+    held: Load,
+    backlog: VecDeque<Arc<Block>>,
+    /// `held` and `backlog` together.
+    queued: Load,
+    /// Batches beyond the limit. They are not accepted yet, so their publishers account for them.
+    waiting: VecDeque<Waiter>,
+    /// How many waiters have been let in, which is the ticket number of the next.
+    admitted: u64,
+    closed: bool,
+    accepted: u64,
+    unmatched: u64,
+    dropped: DropCounts,
+}
+
+struct Waiter {
+    batch: Batch,
+    waker: Option<Waker>,
+}
+
+/// How a published batch was taken.
+#[must_use = "a publisher that does not wait for its ticket has no back pressure"]
+pub enum Admission {
+    /// It has been routed, or is in the channel's queue.
+    Accepted,
+    /// The channel is full. The batch has its place in line, and will be accepted in turn even if
+    /// the ticket is dropped. The publisher must bound how much it has waiting.
+    Waiting(Ticket),
+}
+
+/// Why a batch was not taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    /// The channel is full and set to reject. Later batches may fit.
+    #[error("the channel is full")]
+    Full,
+    /// The publisher may not use one of the subjects.
+    #[error("permission to publish was denied")]
+    Denied,
+    /// The channel takes nothing more.
+    #[error("the channel is closed")]
+    Closed,
+}
+
+/// A channel's counters, in events.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ChannelStats {
+    /// Taken from publishers.
+    pub accepted: u64,
+    /// Routed, and wanted by nobody.
+    pub unmatched: u64,
+    /// In the master queue now.
+    pub queued: Load,
+    /// Refused because the queue was full, or lost when it was closed.
+    pub dropped: DropCounts,
+}
+
+impl Channel {
+    pub(crate) fn new(hub: Hub, name: Arc<str>, limits: QueueLimits) -> Self {
+        Self(Arc::new(Shared { hub, name, limits, state: Mutex::default() }))
+    }
+
+    /// Routes or queues `batch` on behalf of `who`.
+    pub fn publish(&self, who: &Identity, batch: Batch) -> Result<Admission, Refusal> {
+        let hub = &self.0.hub;
+        if !hub.allows(who, Action::Publish, batch.stretches().map(|(subject, _)| subject)) {
+            return Err(Refusal::Denied);
+        }
+        let state = &mut *self.0.state.lock();
+        if state.closed {
+            return Err(Refusal::Closed);
+        }
+        if state.waiting.is_empty() && self.has_room(state, &batch) {
+            self.accept(state, batch);
+            return Ok(Admission::Accepted);
+        }
+        match self.0.limits.overflow {
+            Overflow::Block => {
+                let number = state.admitted + state.waiting.len() as u64;
+                state.waiting.push_back(Waiter { batch, waker: None });
+                Ok(Admission::Waiting(Ticket { channel: self.clone(), number }))
+            }
+            Overflow::Reject => {
+                self.discard(state, DropReason::ChannelFull, [Block::new(batch, hub.budget())]);
+                Err(Refusal::Full)
+            }
+        }
+    }
+
+    /// Refuses all further and waiting batches, and drops those that are queued.
+    pub fn close(&self, reason: DropReason) {
+        let state = &mut *self.0.state.lock();
+        state.closed = true;
+        state.waiting.drain(..).filter_map(|waiter| waiter.waker).for_each(Waker::wake);
+        state.queued = state.held;
+        let backlog = std::mem::take(&mut state.backlog);
+        self.discard(state, reason, backlog);
+    }
+
+    /// The counters now.
+    pub fn stats(&self) -> ChannelStats {
+        let state = self.0.state.lock();
+        ChannelStats {
+            accepted: state.accepted,
+            unmatched: state.unmatched,
+            queued: state.queued,
+            dropped: state.dropped,
+        }
+    }
+
+    /// Ends one subscriber's hold. After the last, routing goes on, on the caller's thread.
+    pub(crate) fn release(&self) {
+        let state = &mut *self.0.state.lock();
+        state.holds -= 1;
+        if state.holds > 0 {
+            return;
+        }
+        state.queued -= std::mem::take(&mut state.held);
+        while state.holds == 0
+            && let Some(block) = state.backlog.pop_front()
+        {
+            state.queued -= block.load();
+            self.route(state, &block);
+        }
+        if state.backlog.is_empty() {
+            state.backlog = VecDeque::new();
+        }
+        while state.waiting.front().is_some_and(|first| self.has_room(state, &first.batch))
+            && let Some(Waiter { batch, waker }) = state.waiting.pop_front()
+        {
+            state.admitted += 1;
+            self.accept(state, batch);
+            waker.into_iter().for_each(Waker::wake);
+        }
+    }
+
+    fn has_room(&self, state: &State, batch: &Batch) -> bool {
+        state.holds == 0 || (state.queued + batch.load()).is_within(self.0.limits.capacity(self.0.hub.budget()))
+    }
+
+    fn accept(&self, state: &mut State, batch: Batch) {
+        state.accepted += batch.len() as u64;
+        let block = Block::new(batch, self.0.hub.budget());
+        if state.holds == 0 {
+            self.route(state, &block);
+        } else {
+            state.queued += block.load();
+            state.backlog.push_back(block);
+        }
+    }
+
+    fn route(&self, state: &mut State, block: &Arc<Block>) {
+        let routed = self.0.hub.route(block, Some(self));
+        state.unmatched += routed.unmatched as u64;
+        state.holds = routed.holds;
+        if state.holds > 0 {
+            state.held = block.load();
+            state.queued += state.held;
+        }
+    }
+
+    fn discard(&self, state: &mut State, reason: DropReason, blocks: impl IntoIterator<Item = Arc<Block>>) {
+        let runs: Vec<_> = blocks.into_iter().map(Run::whole).collect();
+        state.dropped.add(reason, runs.iter().map(|run| run.span.events.len()).sum());
+        self.0.hub.report_drops(&self.0.name, reason, "", &runs);
+    }
+}
+
+/// A future for a waiting batch's acceptance. It fails only if the channel is closed first.
+pub struct Ticket {
+    channel: Channel,
+    number: u64,
+}
+
+impl Future for Ticket {
+    type Output = Result<(), Refusal>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut state = self.channel.0.state.lock();
+        let Some(place) = self.number.checked_sub(state.admitted) else {
+            return Poll::Ready(Ok(()));
+        };
+        match state.waiting.get_mut(place as usize) {
+            Some(waiter) => waiter.waker = Some(context.waker().clone()),
+            None => return Poll::Ready(Err(Refusal::Closed)),
+        }
+        Poll::Pending
+    }
+}

@@ -1,0 +1,183 @@
+//! What happens to an event that is given up: a count, a line in the log and a dead letter.
+
+use std::fmt::{self, Write};
+use std::sync::Arc;
+
+use crate::block::Run;
+use crate::{Batch, Event};
+
+/// A dropped event is offered again on this prefix followed by its subject.
+pub const DEAD_LETTER_PREFIX: &str = "$BW.dead.";
+/// The prefix as the router sees it.
+pub(crate) const DEAD_LETTER_TOKENS: [&[u8]; 2] = [b"$BW", b"dead"];
+/// Dead letters for a whole lost queue are routed in batches of about this size.
+const DEAD_LETTER_BATCH_BYTES: usize = 64 << 10;
+/// The most lines that one round of logging writes before it sums up the rest.
+const LOG_LINES_MAX: usize = 8;
+
+/// Why an event was given up, or a subscriber closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DropReason {
+    /// The channel was full and set to reject.
+    ChannelFull,
+    /// The subscriber's queue was full, and it was set to reject or inactive.
+    QueueFull,
+    /// The subscriber will never take this event: it is too large, say, or cannot be converted.
+    Refused,
+    /// The event was sent, but nothing shows that it was handled. Resending could repeat it.
+    Unconfirmed,
+    /// The subscriber left, or its channel was destroyed.
+    Disconnected,
+    /// The subscriber could not be reached for its whole timeout.
+    Unreachable,
+    /// The subscriber made no progress for its whole stall timeout.
+    Stalled,
+    /// The broker stopped.
+    Shutdown,
+}
+
+impl DropReason {
+    /// Every reason.
+    pub const ALL: [Self; 8] = [
+        Self::ChannelFull,
+        Self::QueueFull,
+        Self::Refused,
+        Self::Unconfirmed,
+        Self::Disconnected,
+        Self::Unreachable,
+        Self::Stalled,
+        Self::Shutdown,
+    ];
+
+    /// The word that logs and dead letters use.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::ChannelFull => "channel-full",
+            Self::QueueFull => "queue-full",
+            Self::Refused => "refused",
+            Self::Unconfirmed => "unconfirmed",
+            Self::Disconnected => "disconnected",
+            Self::Unreachable => "unreachable",
+            Self::Stalled => "stalled",
+            Self::Shutdown => "shutdown",
+        }
+    }
+}
+
+impl fmt::Display for DropReason {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.as_str())
+    }
+}
+
+/// Dropped events, by reason.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DropCounts([u64; DropReason::ALL.len()]);
+
+impl DropCounts {
+    /// How many were dropped for `reason`.
+    pub fn get(&self, reason: DropReason) -> u64 {
+        self.0[reason as usize]
+    }
+
+    /// How many were dropped in all.
+    pub fn total(&self) -> u64 {
+        self.0.iter().sum()
+    }
+
+    pub(crate) fn add(&mut self, reason: DropReason, events: usize) {
+        self.0[reason as usize] += events as u64;
+    }
+}
+
+/// The broker's totals, and the drops that have not been logged yet.
+#[derive(Default)]
+pub(crate) struct DropLog {
+    pub(crate) totals: DropCounts,
+    lines: Vec<Line>,
+    unlisted: usize,
+}
+
+struct Line {
+    owner: Arc<str>,
+    reason: DropReason,
+    first_detail: String,
+    events: usize,
+}
+
+impl DropLog {
+    pub(crate) fn record(&mut self, owner: &Arc<str>, reason: DropReason, detail: &str, events: usize) {
+        self.totals.add(reason, events);
+        if let Some(line) = self.lines.iter_mut().find(|line| line.reason == reason && line.owner == *owner) {
+            line.events += events;
+        } else if self.lines.len() < LOG_LINES_MAX {
+            self.lines.push(Line { owner: owner.clone(), reason, first_detail: one_line(detail), events });
+        } else {
+            self.unlisted += events;
+        }
+    }
+
+    pub(crate) fn is_flushed(&self) -> bool {
+        self.lines.is_empty()
+    }
+
+    /// The text of what has been recorded since the last call.
+    pub(crate) fn take_lines(&mut self) -> Vec<String> {
+        let listed = self.lines.drain(..).map(|Line { owner, reason, first_detail, events }| {
+            let separator = if first_detail.is_empty() { "" } else { ": " };
+            format!("{}: dropped {events} event(s), {reason}{separator}{first_detail}", one_line(&owner))
+        });
+        let unlisted = std::mem::take(&mut self.unlisted);
+        listed.chain((unlisted > 0).then(|| format!("dropped {unlisted} more event(s) elsewhere"))).collect()
+    }
+}
+
+/// Copies `runs` under the dead-letter prefix, with headers that say why, and calls `route` on
+/// each batch. A dead letter never gets a dead letter of its own.
+pub(crate) fn dead_letters(owner: &str, reason: DropReason, detail: &str, runs: &[Run], mut route: impl FnMut(Batch)) {
+    let mut why = format!("Bellwire-Drop-Reason: {reason}\r\nBellwire-Dropped-By: {}\r\n", one_line(owner));
+    if !detail.is_empty() {
+        let _ = write!(why, "Bellwire-Drop-Detail: {}\r\n", one_line(detail));
+    }
+    let mut batch = Batch::default();
+    for event in runs.iter().flat_map(|run| run.span.events.clone().map(|index| run.block.get(index))) {
+        if event.subject.starts_with(DEAD_LETTER_PREFIX.as_bytes()) {
+            continue;
+        }
+        let subject = [DEAD_LETTER_PREFIX.as_bytes(), event.subject].concat();
+        let headers = [why.as_bytes(), event.headers].concat();
+        // Only a subject too long for the prefix fails. That drop is still counted and logged.
+        let _ = batch.push(Event { subject: &subject, headers: &headers, reply: b"", ..event });
+        if batch.load().bytes >= DEAD_LETTER_BATCH_BYTES {
+            route(std::mem::take(&mut batch));
+        }
+    }
+    if !batch.is_empty() {
+        route(batch);
+    }
+}
+
+/// Keeps a peer's text from starting a new header or log line.
+fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_of_drops_makes_few_lines_that_add_up() {
+        let mut log = DropLog::default();
+        for number in 0..1000 {
+            log.record(&format!("s{}", number % 10).into(), DropReason::Refused, "too\nbig", 2);
+        }
+        let lines = log.take_lines();
+        assert_eq!(lines.len(), LOG_LINES_MAX + 1);
+        assert_eq!(lines[0], "s0: dropped 200 event(s), refused: too big");
+        assert_eq!(lines[LOG_LINES_MAX], "dropped 400 more event(s) elsewhere");
+        assert_eq!(log.totals.total(), 2000);
+        assert!(log.take_lines().is_empty());
+    }
+}

@@ -1,0 +1,166 @@
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, RwLock};
+
+use crate::block::{Block, Run};
+use crate::drops::{self, DEAD_LETTER_TOKENS, DropLog};
+use crate::router::{Routed, Router};
+use crate::watchdog::Watchdog;
+use crate::{
+    Action, Budget, Channel, DropCounts, DropReason, Identity, Inbox, Permissions, QueueLimits, Subscriber,
+    SubscriberOptions,
+};
+
+/// Drops are logged at most this often.
+const LOG_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How a [`Hub`] is set up.
+#[derive(Clone)]
+pub struct HubOptions {
+    /// The memory that all queues share, in bytes.
+    pub memory_budget: usize,
+    /// Who may publish and subscribe; `None` allows everything.
+    pub permissions: Option<Arc<dyn Permissions>>,
+}
+
+impl Default for HubOptions {
+    fn default() -> Self {
+        Self { memory_budget: 256 << 20, permissions: None }
+    }
+}
+
+/// One broker's subject space and memory. Clones are the same hub.
+///
+/// Its owner calls [`sweep`](Self::sweep), at most every [`SWEEP_INTERVAL`](Self::SWEEP_INTERVAL),
+/// whenever [`poll_sweep_due`](Self::poll_sweep_due) is ready, and [`finish`](Self::finish) at the end.
+#[derive(Clone)]
+pub struct Hub(Arc<Shared>);
+
+struct Shared {
+    router: RwLock<Router>,
+    budget: Budget,
+    permissions: Option<Arc<dyn Permissions>>,
+    watchdog: Watchdog,
+    drops: Mutex<DropLog>,
+    last_logged: Mutex<Option<Instant>>,
+}
+
+impl Hub {
+    /// The pause between sweeps, and so the precision of stall timeouts.
+    pub const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
+
+    /// A hub with no channels or subscribers.
+    pub fn new(options: HubOptions) -> Self {
+        Self(Arc::new(Shared {
+            router: RwLock::default(),
+            budget: Budget::new(options.memory_budget),
+            permissions: options.permissions,
+            watchdog: Watchdog::default(),
+            drops: Mutex::default(),
+            last_logged: Mutex::default(),
+        }))
+    }
+
+    /// Makes a channel to publish through. `name` appears in logs and dead letters.
+    pub fn channel(&self, name: impl Into<Arc<str>>, limits: QueueLimits) -> Channel {
+        Channel::new(self.clone(), name.into(), limits)
+    }
+
+    /// Makes a subscriber, with no subscriptions yet.
+    pub fn subscriber(&self, options: SubscriberOptions) -> Inbox {
+        Inbox::new(self.0.router.write().join(|slot| Subscriber::new(self.clone(), slot, options)))
+    }
+
+    /// Every subscriber that can still be routed to.
+    pub fn subscribers(&self) -> Vec<Subscriber> {
+        self.0.router.read().subscribers()
+    }
+
+    /// All the events ever dropped, by any channel or subscriber.
+    pub fn dropped(&self) -> DropCounts {
+        self.0.drops.lock().totals
+    }
+
+    /// The memory that all queues share.
+    pub fn budget(&self) -> &Budget {
+        &self.0.budget
+    }
+
+    /// Ready when there is something to sweep, which on a healthy broker is never.
+    pub fn poll_sweep_due(&self, context: &mut Context<'_>) -> Poll<()> {
+        self.0.watchdog.poll_alert(context)
+    }
+
+    /// Closes stalled subscribers, and logs recent drops.
+    pub fn sweep(&self, now: Instant) {
+        self.0.watchdog.sweep(now);
+        if self.0.drops.lock().is_flushed() {
+            return;
+        }
+        let mut last_logged = self.0.last_logged.lock();
+        if last_logged.is_some_and(|last| now - last < LOG_INTERVAL) {
+            self.0.watchdog.alert();
+        } else {
+            *last_logged = Some(now);
+            self.log_drops();
+        }
+    }
+
+    /// Ends every subscription, leaving queued events to be taken, and logs the last drops.
+    pub fn finish(&self) {
+        let subscribers = self.subscribers();
+        // First let held channels empty, so that each of their events is queued or counted.
+        subscribers.iter().for_each(|subscriber| subscriber.set_active(false));
+        subscribers.iter().for_each(Subscriber::finish);
+        self.0.watchdog.forget_all();
+        self.log_drops();
+    }
+
+    fn log_drops(&self) {
+        let lines = self.0.drops.lock().take_lines();
+        lines.iter().for_each(|line| log::warn!("{line}"));
+    }
+
+    pub(crate) fn router(&self) -> &RwLock<Router> {
+        &self.0.router
+    }
+
+    pub(crate) fn watchdog(&self) -> &Watchdog {
+        &self.0.watchdog
+    }
+
+    pub(crate) fn allows<'a>(
+        &self,
+        who: &Identity,
+        action: Action,
+        subjects: impl IntoIterator<Item = &'a [u8]>,
+    ) -> bool {
+        let permissions = self.0.permissions.as_ref();
+        permissions.is_none_or(|rules| subjects.into_iter().all(|subject| rules.allows(who, action, subject)))
+    }
+
+    pub(crate) fn route(&self, block: &Arc<Block>, channel: Option<&Channel>) -> Routed {
+        let mut routed = self.0.router.read().route(block, channel, &self.0.budget);
+        for (subscriber, runs) in routed.rejected.drain(..) {
+            self.report_drops(&subscriber.options().name, DropReason::QueueFull, "", &runs);
+        }
+        routed
+    }
+
+    /// The caller has counted `runs` as its own drops, and holds no router or subscriber lock.
+    pub(crate) fn report_drops(&self, owner: &Arc<str>, reason: DropReason, detail: &str, runs: &[Run]) {
+        let events = runs.iter().map(|run| run.span.events.len()).sum();
+        if events == 0 {
+            return;
+        }
+        self.0.drops.lock().record(owner, reason, detail, events);
+        self.0.watchdog.alert();
+        if self.0.router.read().has_interest_below(&DEAD_LETTER_TOKENS) {
+            drops::dead_letters(owner, reason, detail, runs, |batch| {
+                self.route(&Block::new(batch, &self.0.budget), None);
+            });
+        }
+    }
+}

@@ -1,0 +1,129 @@
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use crate::block::{Block, Run};
+use crate::{DropReason, Event, Format, Load, Subscriber};
+
+/// The receiving end of a subscriber's queue. Dropping it closes the subscriber.
+///
+/// Call [`poll_take`](Self::poll_take), read the [`parcel`](Self::parcel), then settle its events
+/// from the front with [`delivered`](Self::delivered) or [`dropped`](Self::dropped). They count as
+/// queued until then.
+pub struct Inbox {
+    subscriber: Subscriber,
+    hand: VecDeque<Run>,
+}
+
+impl Inbox {
+    pub(crate) fn new(subscriber: Subscriber) -> Self {
+        Self { subscriber, hand: VecDeque::new() }
+    }
+
+    /// The subscriber that this inbox belongs to.
+    pub fn subscriber(&self) -> &Subscriber {
+        &self.subscriber
+    }
+
+    /// Ready when the parcel holds events: those not yet settled, or else up to `limit` new ones
+    /// and at least one. After a [`probe`](Subscriber::probe) it may be empty. Fails, with the
+    /// reason, once the subscriber has ended.
+    pub fn poll_take(&mut self, context: &mut Context<'_>, limit: Load) -> Poll<Result<(), DropReason>> {
+        if self.hand.is_empty() {
+            self.subscriber.poll_take(context, limit, &mut self.hand)
+        } else {
+            Poll::Ready(Ok(()))
+        }
+    }
+
+    /// The events taken and not yet settled.
+    pub fn parcel(&self) -> Parcel<'_> {
+        Parcel(&self.hand)
+    }
+
+    /// Records that the parcel's first `count` events arrived.
+    pub fn delivered(&mut self, count: usize) {
+        let mut load = Load::default();
+        self.remove(count, |run| load += run.load());
+        self.subscriber.settle_delivered(load);
+    }
+
+    /// Gives up the parcel's first `count` events. `detail` goes to the log and the dead letters.
+    pub fn dropped(&mut self, count: usize, reason: DropReason, detail: &str) {
+        let mut runs = Vec::new();
+        self.remove(count, |run| runs.push(run));
+        self.subscriber.settle_dropped(reason, detail, &runs);
+    }
+
+    fn remove(&mut self, mut count: usize, mut each: impl FnMut(Run)) {
+        while let Some(run) = self.hand.pop_front_if(|run| run.span.events.len() <= count) {
+            count -= run.span.events.len();
+            each(run);
+        }
+        if count > 0
+            && let Some(run) = self.hand.front_mut()
+        {
+            each(run.split_to(count as u32));
+        }
+    }
+}
+
+impl Drop for Inbox {
+    fn drop(&mut self) {
+        self.subscriber.close(DropReason::Disconnected);
+        if let crate::Status::Closed(reason) = self.subscriber.stats().status {
+            self.dropped(usize::MAX, reason, "");
+        }
+    }
+}
+
+/// Events taken from a queue together.
+#[derive(Clone, Copy)]
+pub struct Parcel<'a>(&'a VecDeque<Run>);
+
+impl<'a> Parcel<'a> {
+    /// The number of events.
+    pub fn len(&self) -> usize {
+        self.0.iter().map(|run| run.span.events.len()).sum()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The events, in order.
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = Delivery<'a>> + use<'a> {
+        self.0
+            .iter()
+            .flat_map(|Run { block, span }| span.events.clone().map(|index| Delivery { block, index, tag: span.tag }))
+    }
+}
+
+/// One event on its way to one subscription.
+#[derive(Clone, Copy)]
+pub struct Delivery<'a> {
+    block: &'a Arc<Block>,
+    index: u32,
+    tag: u32,
+}
+
+impl<'a> Delivery<'a> {
+    /// The event.
+    #[inline]
+    pub fn event(&self) -> Event<'a> {
+        self.block.get(self.index)
+    }
+
+    /// The tag of the subscription that it matched.
+    pub fn tag(&self) -> u32 {
+        self.tag
+    }
+
+    /// The body converted to `format`. The first subscriber to ask runs `encode`, and the others
+    /// share the result.
+    pub fn encoded<E>(&self, format: Format, encode: impl FnOnce() -> Result<Vec<u8>, E>) -> Result<Arc<[u8]>, E> {
+        self.block.encoded(self.index, format, encode)
+    }
+}

@@ -1,0 +1,42 @@
+//! The part of Bellwire that every protocol shares: events, routing, queues and delivery.
+//!
+//! Authors of protocol adapters and callback drivers need this crate; embedders use `bellwire`.
+//! It opens no socket or file and reads no clock. Callers pass the time in and are woken through
+//! [`std::task::Waker`]s, so it runs on any executor, or on none.
+//!
+//! A publisher fills a [`Batch`] and gives it to a [`Channel`], which routes it at once, on the
+//! publisher's thread, into the queue of each matching [`Subscriber`]. The subscriber's owner
+//! takes events from its [`Inbox`] and says what became of them, or lets [`deliver`] do so through
+//! a [`CallbackDriver`].
+//!
+//! Locks are taken in the order channel, router, subscriber.
+
+mod access;
+mod batch;
+mod block;
+mod budget;
+mod channel;
+mod delivery;
+mod drops;
+mod event;
+mod hub;
+mod inbox;
+mod queue;
+mod router;
+pub mod subject;
+mod subscriber;
+mod trie;
+mod watchdog;
+
+pub use access::{Action, Identity, Location, Permissions};
+pub use batch::{Batch, EventError};
+pub use budget::{Budget, Charge};
+pub use channel::{Admission, Channel, ChannelStats, Refusal, Ticket};
+pub use delivery::{Call, CallbackDriver, Outcome, RetryPolicy, Timer, deliver};
+pub use drops::{DEAD_LETTER_PREFIX, DropCounts, DropReason};
+pub use event::{Event, Format, NodeId, Via};
+pub use hub::{Hub, HubOptions};
+pub use inbox::{Delivery, Inbox, Parcel};
+pub use queue::{Load, Overflow, QueueLimits};
+pub use router::{SubscribeError, Subscription};
+pub use subscriber::{Status, Subscriber, SubscriberOptions, SubscriberStats};

@@ -1,0 +1,157 @@
+//! The one subject space: tokens between dots, with `*` for one token and a final `>` for the rest.
+
+use std::fmt::Write;
+
+/// The longest subject or pattern.
+pub const SUBJECT_BYTES_MAX: usize = 4096;
+/// The most tokens in a pattern, which bounds the depth of the router's tree.
+pub const PATTERN_TOKENS_MAX: usize = 256;
+
+/// Why some text is not a subject or a pattern.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SubjectError {
+    /// It is empty, or has a dot at an end or next to another.
+    #[error("a subject cannot have an empty token")]
+    EmptyToken,
+    /// It holds a space, a tab or a line end.
+    #[error("a subject cannot contain white space")]
+    WhiteSpace,
+    /// Something follows `>`.
+    #[error("`>` must be the last token of a pattern")]
+    RestNotLast,
+    /// It is longer than [`SUBJECT_BYTES_MAX`].
+    #[error("a subject is limited to {SUBJECT_BYTES_MAX} bytes")]
+    TooLong,
+    /// It has more than [`PATTERN_TOKENS_MAX`] tokens.
+    #[error("a pattern is limited to {PATTERN_TOKENS_MAX} tokens")]
+    TooManyTokens,
+}
+
+/// Checks a subject to publish on. There, `*` and `>` are ordinary text.
+#[inline]
+pub fn check(subject: &[u8]) -> Result<(), SubjectError> {
+    if subject.len() > SUBJECT_BYTES_MAX {
+        return Err(SubjectError::TooLong);
+    }
+    let mut previous = b'.';
+    for &byte in subject {
+        match byte {
+            b'.' if previous == b'.' => return Err(SubjectError::EmptyToken),
+            b' ' | b'\t' | b'\r' | b'\n' => return Err(SubjectError::WhiteSpace),
+            _ => previous = byte,
+        }
+    }
+    if previous == b'.' {
+        return Err(SubjectError::EmptyToken);
+    }
+    Ok(())
+}
+
+/// A checked pattern to subscribe with.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pattern(Box<[u8]>);
+
+impl Pattern {
+    /// Checks `text` as a pattern.
+    pub fn new(text: impl AsRef<[u8]>) -> Result<Self, SubjectError> {
+        let text = text.as_ref();
+        check(text)?;
+        if tokens(text).count() > PATTERN_TOKENS_MAX {
+            return Err(SubjectError::TooManyTokens);
+        }
+        if tokens(text).rev().skip(1).any(|token| token == b">") {
+            return Err(SubjectError::RestNotLast);
+        }
+        Ok(Self(text.into()))
+    }
+
+    /// The pattern as written.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// Whether an event published on `subject` matches.
+    pub fn matches(&self, subject: &[u8]) -> bool {
+        let mut given = tokens(subject);
+        for wanted in tokens(&self.0) {
+            match (wanted, given.next()) {
+                (b">", Some(_)) => return true,
+                (b"*", Some(_)) => {}
+                (_, Some(token)) if token == wanted => {}
+                _ => return false,
+            }
+        }
+        given.next().is_none()
+    }
+}
+
+pub(crate) fn tokens(text: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+    text.split(|&byte| byte == b'.')
+}
+
+/// Turns a protocol's own name into subject tokens, reversibly.
+///
+/// Dots still separate tokens. `%`, blanks, control characters and a token that is a wildcard
+/// become `%XX`, and an empty token becomes `%`.
+pub fn escape(name: &str) -> String {
+    let mut subject = String::with_capacity(name.len());
+    for token in name.split('.') {
+        if !subject.is_empty() {
+            subject.push('.');
+        }
+        if token.is_empty() {
+            subject.push('%');
+        }
+        let wildcard = matches!(token, "*" | ">");
+        for letter in token.chars() {
+            if wildcard || matches!(letter, '%' | ' ') || letter.is_ascii_control() {
+                let _ = write!(subject, "%{:02X}", letter as u8);
+            } else {
+                subject.push(letter);
+            }
+        }
+    }
+    subject
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bad_subjects_name_their_fault() {
+        for text in ["", ".", "a.", ".a", "a..b"] {
+            assert_eq!(check(text.as_bytes()), Err(SubjectError::EmptyToken));
+        }
+        assert_eq!(check(b"a b"), Err(SubjectError::WhiteSpace));
+        assert_eq!(check(&[b'a'; SUBJECT_BYTES_MAX]), Ok(()));
+        assert_eq!(check(&[b'a'; SUBJECT_BYTES_MAX + 1]), Err(SubjectError::TooLong));
+        assert_eq!(Pattern::new("a.>.b"), Err(SubjectError::RestNotLast));
+        let deep = "a.".repeat(PATTERN_TOKENS_MAX) + "a";
+        assert_eq!(Pattern::new(&deep), Err(SubjectError::TooManyTokens));
+        assert!(Pattern::new(&deep[2..]).is_ok());
+    }
+
+    #[test]
+    fn wildcards_stand_for_whole_tokens() {
+        let matches = |pattern, subject: &str| Pattern::new(pattern).unwrap().matches(subject.as_bytes());
+        assert!(matches("a.*", "a.b") && !matches("a.*", "a") && !matches("a.*", "a.b.c"));
+        assert!(matches("a.>", "a.b") && matches("a.>", "a.b.c") && !matches("a.>", "a"));
+        assert!(matches("a*", "a*") && !matches("a*", "ab"));
+    }
+
+    #[test]
+    fn every_name_escapes_to_its_own_literal_subject() {
+        assert_eq!(escape("my domain..*.50%"), "my%20domain.%.%2A.50%25");
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut names = std::collections::HashMap::new();
+        for _ in 0..5000 {
+            let letters = ['.', '*', '>', '%', ' ', '\n', '2', 'A', 'é'];
+            let name: String = (0..random.usize(..6)).map(|_| letters[random.usize(..9)]).collect();
+            let subject = escape(&name);
+            assert_eq!(check(subject.as_bytes()), Ok(()), "{name:?}");
+            assert!(subject.split('.').all(|token| token != "*" && token != ">"));
+            assert_eq!(*names.entry(subject).or_insert(name.clone()), name);
+        }
+    }
+}

@@ -1,0 +1,364 @@
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::block::Run;
+use crate::router::Routed;
+use crate::{
+    Action, Channel, Charge, DropCounts, DropReason, Hub, Identity, Load, Overflow, QueueLimits, SubscribeError,
+    Subscription,
+};
+
+/// An emptied queue keeps room for this many runs.
+const RUNS_KEPT_MAX: usize = 32;
+
+/// How a subscriber is set up.
+#[derive(Clone, Debug)]
+pub struct SubscriberOptions {
+    /// What logs and dead letters call it. It must hold no secret.
+    pub name: Arc<str>,
+    /// Whose permissions apply to its subscriptions.
+    pub identity: Identity,
+    /// Its queue, which includes the events being delivered.
+    pub queue: QueueLimits,
+    /// How long it may hold up publishers without progress before it is closed; `None` for ever.
+    pub stall_timeout: Option<Duration>,
+}
+
+impl SubscriberOptions {
+    /// The defaults: a blocking queue of 64 MiB, and a stall timeout of a minute.
+    pub fn new(name: impl Into<Arc<str>>) -> Self {
+        Self {
+            name: name.into(),
+            identity: Identity::default(),
+            queue: QueueLimits::default(),
+            stall_timeout: Some(Duration::from_secs(60)),
+        }
+    }
+}
+
+/// Where a subscriber is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// It is taking events.
+    Active,
+    /// It is away or unreachable. It queues to its limit and then rejects, so it blocks nobody.
+    Inactive,
+    /// It gets no new events, and closes once its queue has been taken.
+    Finishing,
+    /// It has ended, and its queue was dropped for this reason.
+    Closed(DropReason),
+}
+
+/// A subscriber's counters, in events. Always `matched = delivered + queued + dropped`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SubscriberStats {
+    /// Its name.
+    pub name: Arc<str>,
+    /// Its status.
+    pub status: Status,
+    /// Routed to it, once for each matching subscription.
+    pub matched: u64,
+    /// Known to have arrived.
+    pub delivered: u64,
+    /// Waiting, or being delivered.
+    pub queued: Load,
+    /// Given up.
+    pub dropped: DropCounts,
+    /// How many channels it is holding up.
+    pub blocking: usize,
+}
+
+/// Manages a subscriber from any thread. Its events come out of its [`Inbox`](crate::Inbox).
+#[derive(Clone)]
+pub struct Subscriber(Arc<Shared>);
+
+struct Shared {
+    hub: Hub,
+    slot: usize,
+    options: SubscriberOptions,
+    state: Mutex<State>,
+}
+
+struct State {
+    status: Status,
+    runs: VecDeque<Run>,
+    /// The memory of `runs` itself, which dominates when many queues share small events.
+    ring: Charge,
+    /// `runs` and what the inbox has taken but not settled.
+    queued: Load,
+    /// Channels that put this queue over its limit and are waiting for it to come back under.
+    holding: Vec<Channel>,
+    watched: bool,
+    probe_wanted: bool,
+    wake_on_events: Option<Waker>,
+    wake_on_close: Option<Waker>,
+    matched: u64,
+    delivered: u64,
+    dropped: DropCounts,
+    /// Counts settlements. A stalled subscriber is one for which this stands still.
+    progress: u64,
+}
+
+impl PartialEq for Subscriber {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Subscriber {
+    pub(crate) fn new(hub: Hub, slot: usize, options: SubscriberOptions) -> Self {
+        let state = Mutex::new(State {
+            status: Status::Active,
+            runs: VecDeque::new(),
+            ring: hub.budget().charge(0),
+            queued: Load::default(),
+            holding: Vec::new(),
+            watched: false,
+            probe_wanted: false,
+            wake_on_events: None,
+            wake_on_close: None,
+            matched: 0,
+            delivered: 0,
+            dropped: DropCounts::default(),
+            progress: 0,
+        });
+        Self(Arc::new(Shared { hub, slot, options, state }))
+    }
+
+    /// The options it was made with.
+    pub fn options(&self) -> &SubscriberOptions {
+        &self.0.options
+    }
+
+    /// Adds a subscription. Its events carry `tag`, which the caller chooses.
+    pub fn subscribe(&self, tag: u32, subscription: impl Into<Subscription>) -> Result<(), SubscribeError> {
+        let subscription = subscription.into();
+        if !self.0.hub.allows(&self.0.options.identity, Action::Subscribe, [subscription.pattern.as_bytes()]) {
+            return Err(SubscribeError::Denied);
+        }
+        self.0.hub.router().write().subscribe(self, tag, subscription)
+    }
+
+    /// Ends the subscription with `tag`, if there is one. Its queued events stay queued.
+    pub fn unsubscribe(&self, tag: u32) {
+        self.0.hub.router().write().unsubscribe(self, tag);
+    }
+
+    /// Switches between [`Status::Active`] and [`Status::Inactive`].
+    pub fn set_active(&self, active: bool) {
+        let mut state = self.0.state.lock();
+        if matches!(state.status, Status::Active | Status::Inactive) {
+            state.status = if active { Status::Active } else { Status::Inactive };
+            self.unlock_and_release(state);
+        }
+    }
+
+    /// Asks [`deliver`](crate::deliver) to ping the callback if there is nothing to send it.
+    pub fn probe(&self) {
+        let mut state = self.0.state.lock();
+        state.probe_wanted = true;
+        state.wake_on_events.take().into_iter().for_each(Waker::wake);
+    }
+
+    /// Ends all subscriptions, and closes the subscriber once its queue has been taken.
+    pub fn finish(&self) {
+        self.end(Status::Finishing);
+    }
+
+    /// Ends the subscriber now, and drops its queue for `reason`.
+    pub fn close(&self, reason: DropReason) {
+        self.end(Status::Closed(reason));
+    }
+
+    fn end(&self, status: Status) {
+        let mut router = self.0.hub.router().write();
+        let mut state = self.0.state.lock();
+        match state.status {
+            Status::Closed(_) => return,
+            Status::Finishing => {}
+            Status::Active | Status::Inactive => router.leave(self),
+        }
+        drop(router);
+        state.status = status;
+        state.wake_on_events.take().into_iter().chain(state.wake_on_close.take()).for_each(Waker::wake);
+        let Status::Closed(reason) = status else {
+            return self.unlock_and_release(state);
+        };
+        let runs = Vec::from(std::mem::take(&mut state.runs));
+        state.ring.set(0);
+        self.drop_runs(state, reason, "", &runs);
+    }
+
+    /// The counters now.
+    pub fn stats(&self) -> SubscriberStats {
+        let state = self.0.state.lock();
+        SubscriberStats {
+            name: self.0.options.name.clone(),
+            status: state.status,
+            matched: state.matched,
+            delivered: state.delivered,
+            queued: state.queued,
+            dropped: state.dropped,
+            blocking: state.holding.len(),
+        }
+    }
+
+    /// Ready, with the reason, once the subscriber is closed. Only the last task to ask is woken.
+    pub fn poll_closed(&self, context: &mut Context<'_>) -> Poll<DropReason> {
+        let mut state = self.0.state.lock();
+        if let Status::Closed(reason) = state.status {
+            return Poll::Ready(reason);
+        }
+        remember(&mut state.wake_on_close, context);
+        Poll::Pending
+    }
+
+    pub(crate) fn slot(&self) -> usize {
+        self.0.slot
+    }
+
+    /// Queues one block's share. A blocking queue takes all of it, and if that puts it over its
+    /// limit, holds the channel until it is back under. So no share is ever offered twice.
+    pub(crate) fn offer(&self, runs: impl Iterator<Item = Run>, channel: Option<&Channel>, routed: &mut Routed) {
+        let limits = &self.0.options.queue;
+        let mut guard = self.0.state.lock();
+        let state = &mut *guard;
+        let holdable = channel.filter(|_| limits.overflow == Overflow::Block && state.status == Status::Active);
+        let mut refused = Vec::new();
+        for mut run in runs {
+            let offered = run.span.events.len() as u32;
+            state.matched += u64::from(offered);
+            let taken = match holdable {
+                Some(_) => offered,
+                None if !refused.is_empty() => 0,
+                None => {
+                    let room = limits.capacity(self.0.hub.budget()).less(state.queued);
+                    run.count_within(room).max((state.queued.events == 0).into())
+                }
+            };
+            if taken == offered {
+                state.push(run);
+                continue;
+            }
+            if taken > 0 {
+                state.push(run.split_to(taken));
+            }
+            state.dropped.add(DropReason::QueueFull, run.span.events.len());
+            refused.push(run);
+        }
+        state.ring.set(state.runs.capacity() * size_of::<Run>());
+        if let Some(channel) = holdable
+            && self.is_over_limit(state)
+        {
+            state.holding.push(channel.clone());
+            routed.holds += 1;
+            if !std::mem::replace(&mut state.watched, true) {
+                self.0.hub.watchdog().watch(self.clone());
+            }
+        }
+        let waker = state.wake_on_events.take();
+        drop(guard);
+        waker.into_iter().for_each(Waker::wake);
+        if !refused.is_empty() {
+            routed.rejected.push((self.clone(), refused));
+        }
+    }
+
+    /// Moves at least one event and at most `limit` into `hand`, or none for a probe.
+    pub(crate) fn poll_take(
+        &self,
+        context: &mut Context<'_>,
+        limit: Load,
+        hand: &mut VecDeque<Run>,
+    ) -> Poll<Result<(), DropReason>> {
+        let state = &mut *self.0.state.lock();
+        let mut room = limit;
+        while let Some(run) = state.runs.front_mut() {
+            let count = run.count_within(room).max(hand.is_empty().into());
+            if (count as usize) < run.span.events.len() {
+                hand.extend((count > 0).then(|| run.split_to(count)));
+                break;
+            }
+            room = room.less(run.load());
+            hand.extend(state.runs.pop_front());
+        }
+        if state.runs.is_empty() && state.runs.capacity() > RUNS_KEPT_MAX {
+            state.runs.shrink_to(RUNS_KEPT_MAX);
+            state.ring.set(state.runs.capacity() * size_of::<Run>());
+        }
+        if std::mem::take(&mut state.probe_wanted) || !hand.is_empty() {
+            return Poll::Ready(Ok(()));
+        }
+        match state.status {
+            Status::Closed(reason) => Poll::Ready(Err(reason)),
+            Status::Finishing => Poll::Ready(Err(DropReason::Shutdown)),
+            Status::Active | Status::Inactive => {
+                remember(&mut state.wake_on_events, context);
+                Poll::Pending
+            }
+        }
+    }
+
+    pub(crate) fn settle_delivered(&self, load: Load) {
+        let mut state = self.0.state.lock();
+        state.queued -= load;
+        state.delivered += load.events as u64;
+        state.progress += 1;
+        self.unlock_and_release(state);
+    }
+
+    pub(crate) fn settle_dropped(&self, reason: DropReason, detail: &str, runs: &[Run]) {
+        self.drop_runs(self.0.state.lock(), reason, detail, runs);
+    }
+
+    /// For the watchdog: the progress count while this subscriber holds a channel. Once it holds
+    /// none, it is no longer watched.
+    pub(crate) fn progress_while_blocking(&self) -> Option<u64> {
+        // Memory freed by other queues may have made room in this one.
+        self.unlock_and_release(self.0.state.lock());
+        let mut state = self.0.state.lock();
+        state.watched = !state.holding.is_empty();
+        state.watched.then_some(state.progress)
+    }
+
+    fn drop_runs(&self, mut state: MutexGuard<'_, State>, reason: DropReason, detail: &str, runs: &[Run]) {
+        let load: Load = runs.iter().map(Run::load).sum();
+        state.queued -= load;
+        state.dropped.add(reason, load.events);
+        state.progress += 1;
+        MutexGuard::unlocked(&mut state, || self.0.hub.report_drops(&self.0.options.name, reason, detail, runs));
+        self.unlock_and_release(state);
+    }
+
+    fn is_over_limit(&self, state: &State) -> bool {
+        state.queued.events > 1 && !state.queued.is_within(self.0.options.queue.capacity(self.0.hub.budget()))
+    }
+
+    /// Lets the held channels go on if there is room again, or if this subscriber may not block.
+    fn unlock_and_release(&self, mut state: MutexGuard<'_, State>) {
+        if state.holding.is_empty() || state.status == Status::Active && self.is_over_limit(&state) {
+            return;
+        }
+        let channels = std::mem::take(&mut state.holding);
+        drop(state);
+        channels.iter().for_each(Channel::release);
+    }
+}
+
+impl State {
+    fn push(&mut self, run: Run) {
+        self.queued += run.load();
+        self.runs.push_back(run);
+    }
+}
+
+pub(crate) fn remember(slot: &mut Option<Waker>, context: &Context<'_>) {
+    match slot {
+        Some(waker) => waker.clone_from(context.waker()),
+        None => *slot = Some(context.waker().clone()),
+    }
+}
