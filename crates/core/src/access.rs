@@ -32,6 +32,16 @@ impl Location {
     }
 }
 
+impl std::fmt::Display for Location {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::InProcess => formatter.write_str("this process"),
+            Self::UnixSocket => formatter.write_str("a Unix socket"),
+            Self::Network(address) => address.fmt(formatter),
+        }
+    }
+}
+
 /// What a client asks to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {

@@ -92,6 +92,11 @@ impl<'a> Parcel<'a> {
         self.0.is_empty()
     }
 
+    /// The first event.
+    pub fn first(&self) -> Option<Delivery<'a>> {
+        self.iter().next()
+    }
+
     /// The events, in order.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Delivery<'a>> + use<'a> {

@@ -1,0 +1,55 @@
+//! What every command that runs a broker does to its process.
+
+use std::fmt;
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use bellwire::{Broker, Config};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use crate::Failure;
+
+/// Writes a line to stderr. Unlike `eprintln!`, it does not panic if nobody is reading.
+pub fn say(line: fmt::Arguments<'_>) {
+    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+struct Stderr;
+
+impl log::Log for Stderr {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        say(format_args!("bellwire: {}", record.args()));
+    }
+
+    fn flush(&self) {}
+}
+
+/// Starts a broker, lets `announce` say so, and runs until SIGINT or SIGTERM. A second signal cuts
+/// the drain short.
+pub fn run(config: Config, announce: impl FnOnce(&Broker) -> Result<(), Failure>) -> Result<ExitCode, Failure> {
+    if log::set_logger(&Stderr).is_ok() {
+        log::set_max_level(log::LevelFilter::Info);
+    }
+    // Each consumer has a connection of its own, and the usual soft limit is only 1,024.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    let stopping = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_shutdown(signal, 1, stopping.clone())?;
+        signal_hook::flag::register(signal, stopping.clone())?;
+    }
+    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    let broker = Broker::start(config)?;
+    announce(&broker)?;
+    signals.forever().next();
+    broker.stop();
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,71 @@
+//! The `bellwire` program: a thin shell on the library.
+
+mod daemon;
+#[cfg(feature = "corba")]
+mod lweventcpp;
+mod serve;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+/// What ends a command with a message and exit status 1.
+type Failure = Box<dyn std::error::Error>;
+
+/// The older programs that this one answers to, as a subcommand or through a link.
+const OLDER_NAMES: &[&str] = &[
+    #[cfg(feature = "corba")]
+    "lweventcpp",
+];
+
+/// A small, fast event broker that stands in for older callback systems.
+#[derive(Parser)]
+#[command(name = "bellwire", version)]
+enum Command {
+    /// Run the broker until SIGINT or SIGTERM
+    Serve(serve::Arguments),
+    /// Run the Lightweight Event Service, with its own options (see -help)
+    #[cfg(feature = "corba")]
+    #[command(disable_help_flag = true)]
+    Lweventcpp {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        options: Vec<String>,
+    },
+    /// Create links in DIR, so that this program answers to the older programs' names
+    Aliases {
+        /// The directory, which is made if need be
+        dir: PathBuf,
+    },
+}
+
+fn main() -> ExitCode {
+    let mut arguments: Vec<OsString> = std::env::args_os().collect();
+    let called = arguments.first().and_then(|path| Path::new(path).file_name());
+    if let Some(name) = OLDER_NAMES.iter().find(|&&name| called == Some(name.as_ref())) {
+        arguments.splice(..1, [Command::command().get_name().into(), name.into()]);
+    }
+    let outcome = match Command::parse_from(arguments) {
+        Command::Serve(arguments) => serve::run(arguments),
+        #[cfg(feature = "corba")]
+        Command::Lweventcpp { options } => lweventcpp::run(options),
+        Command::Aliases { dir } => create_aliases(&dir),
+    };
+    outcome.unwrap_or_else(|failure| {
+        daemon::say(format_args!("bellwire: {failure}"));
+        ExitCode::FAILURE
+    })
+}
+
+fn create_aliases(directory: &Path) -> Result<ExitCode, Failure> {
+    let program = std::env::current_exe()?;
+    std::fs::create_dir_all(directory).map_err(|error| format!("cannot make {}: {error}", directory.display()))?;
+    for link in OLDER_NAMES.iter().map(|name| directory.join(name)) {
+        if !link.read_link().is_ok_and(|target| target == program) {
+            std::os::unix::fs::symlink(&program, &link)
+                .map_err(|error| format!("cannot make {}: {error}", link.display()))?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

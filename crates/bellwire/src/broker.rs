@@ -1,0 +1,95 @@
+use std::time::Duration;
+
+use bellwire_core::subject::Pattern;
+use bellwire_core::{CallbackDriver, Hub, Inbox, RetryPolicy, Subscriber, deliver};
+use bellwire_net::{Alarm, Service, Shell, Workers};
+
+use crate::{Config, Error, Publisher, QueueLimits, Receiver, SubscriberOptions};
+
+/// A running broker. It shares nothing with any other in the process. Dropping it stops it.
+pub struct Broker {
+    shell: Shell,
+    workers: Option<Workers>,
+    drain_timeout: Duration,
+    #[cfg(feature = "corba")]
+    corba: Option<bellwire_corba::CorbaService>,
+}
+
+impl Broker {
+    /// Starts the threads and listeners. Clients can connect as soon as it returns.
+    pub fn start(config: Config) -> Result<Self, Error> {
+        let (shell, workers) = Shell::start(Hub::new(config.hub), config.shell)?;
+        Ok(Self {
+            #[cfg(feature = "corba")]
+            corba: config.corba.map(|options| bellwire_corba::CorbaService::start(&shell, options)).transpose()?,
+            shell,
+            workers: Some(workers),
+            drain_timeout: config.drain_timeout,
+        })
+    }
+
+    /// The CORBA service, which has the channel's IOR, if one was configured.
+    #[cfg(feature = "corba")]
+    pub fn corba(&self) -> Option<&bellwire_corba::CorbaService> {
+        self.corba.as_ref()
+    }
+
+    /// A publisher with a channel of its own, so that no other can hold it up.
+    pub fn publisher(&self) -> Publisher {
+        Publisher::new(self.hub().channel("in-process publisher", QueueLimits::default()))
+    }
+
+    /// Receives the events whose subjects match `pattern`, with the default queue.
+    pub fn subscribe(&self, pattern: &str) -> Result<Receiver, Error> {
+        self.subscribe_with(pattern, SubscriberOptions::new(format!("in-process subscriber to {pattern}")))
+    }
+
+    /// Receives the events whose subjects match `pattern`.
+    pub fn subscribe_with(&self, pattern: &str, options: SubscriberOptions) -> Result<Receiver, Error> {
+        self.inbox(pattern, options).map(Receiver::new)
+    }
+
+    /// Has the broker deliver the events that match `pattern` through your own `driver`, with the
+    /// retries and accounting that every protocol gets. The driver runs on one of the broker's
+    /// threads, inside a tokio runtime, and must not block.
+    pub fn subscribe_driver(
+        &self,
+        pattern: &str,
+        options: SubscriberOptions,
+        mut driver: impl CallbackDriver + Send + 'static,
+    ) -> Result<Subscriber, Error> {
+        let inbox = self.inbox(pattern, options)?;
+        let subscriber = inbox.subscriber().clone();
+        self.shell.spawn(async move || {
+            deliver(inbox, &mut driver, RetryPolicy::default(), &mut Alarm::default()).await;
+        });
+        Ok(subscriber)
+    }
+
+    /// The core, with every subscriber's counters.
+    pub fn hub(&self) -> &Hub {
+        self.shell.hub()
+    }
+
+    /// Refuses new events, delivers what is queued, tells the clients, and ends the threads. It
+    /// blocks meanwhile. A [`Receiver`] can still be read to the end of its queue.
+    pub fn stop(self) {}
+
+    fn inbox(&self, pattern: &str, options: SubscriberOptions) -> Result<Inbox, Error> {
+        let inbox = self.hub().subscriber(options);
+        inbox.subscriber().subscribe(0, Pattern::new(pattern)?)?;
+        Ok(inbox)
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        let services: [Option<&dyn Service>; _] = [
+            #[cfg(feature = "corba")]
+            self.corba.as_ref().map(|service| service as _),
+        ];
+        bellwire_net::stop(&self.shell, &services.into_iter().flatten().collect::<Vec<_>>(), self.drain_timeout);
+        drop(self.workers.take());
+        self.hub().finish();
+    }
+}

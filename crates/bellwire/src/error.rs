@@ -1,0 +1,26 @@
+use bellwire_core::subject::SubjectError;
+use bellwire_core::{DropReason, EventError, Refusal, SubscribeError};
+
+/// What can go wrong in an embedded broker.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A listener or a thread could not be started.
+    #[error(transparent)]
+    Start(#[from] std::io::Error),
+    /// A pattern is not valid.
+    #[error(transparent)]
+    Pattern(#[from] SubjectError),
+    /// An event is not valid.
+    #[error(transparent)]
+    Event(#[from] EventError),
+    /// An event was not taken.
+    #[error(transparent)]
+    Publish(#[from] Refusal),
+    /// A subscription was not made.
+    #[error(transparent)]
+    Subscribe(#[from] SubscribeError),
+    /// The receiver will get nothing more.
+    #[error("the subscriber has been closed: {0}")]
+    Closed(DropReason),
+}

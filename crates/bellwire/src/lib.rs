@@ -1,0 +1,32 @@
+//! A small, fast event broker to run inside your own program.
+//!
+//! ```
+//! use bellwire::{Broker, Config};
+//!
+//! let broker = Broker::start(Config::default())?;
+//! let mut alarms = broker.subscribe("alarms.>")?;
+//! broker.publisher().publish("alarms.fan", "stopped")?;
+//! assert_eq!(alarms.receive()?.body, b"stopped");
+//! broker.stop();
+//! # Ok::<(), bellwire::Error>(())
+//! ```
+//!
+//! A broker has threads of its own, so the host needs no async runtime, and may have any. It
+//! installs no signal handlers, and reports trouble through the [`log`] crate.
+
+mod broker;
+mod config;
+mod error;
+mod publisher;
+mod receiver;
+
+#[cfg(feature = "corba")]
+pub use bellwire_corba as corba;
+pub use bellwire_core as core;
+pub use bellwire_core::{DropReason, Event, HubOptions, Overflow, QueueLimits, SubscriberOptions};
+pub use bellwire_net::{CallbackRule, HostPort, ShellOptions};
+pub use broker::Broker;
+pub use config::Config;
+pub use error::Error;
+pub use publisher::Publisher;
+pub use receiver::{Message, Receiver};

@@ -1,0 +1,31 @@
+use bellwire_core::{Admission, Batch, Channel, Identity};
+
+use crate::{Error, Event};
+
+/// Publishes from this process. Its events reach each subscriber in the order sent.
+#[derive(Clone)]
+pub struct Publisher {
+    channel: Channel,
+    identity: Identity,
+}
+
+impl Publisher {
+    pub(crate) fn new(channel: Channel) -> Self {
+        Self { channel, identity: Identity::default() }
+    }
+
+    /// Publishes `body` as plain bytes. It blocks while a subscriber's queue and then this
+    /// publisher's are full.
+    pub fn publish(&self, subject: &str, body: impl AsRef<[u8]>) -> Result<(), Error> {
+        pollster::block_on(self.send(Batch::of(Event::new(subject, &body))?))
+    }
+
+    /// Publishes a batch, all or nothing, and waits for room on any executor. A batch of hundreds
+    /// costs little more than one event.
+    pub async fn send(&self, batch: Batch) -> Result<(), Error> {
+        if let Admission::Waiting(ticket) = self.channel.publish(&self.identity, batch)? {
+            ticket.await?;
+        }
+        Ok(())
+    }
+}

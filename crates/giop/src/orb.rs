@@ -1,0 +1,165 @@
+//! The server side: objects by key, and the listeners that reach them.
+
+use std::io;
+use std::net::IpAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use bellwire_core::Identity;
+use bellwire_net::{Complaints, Endpoint, HostPort, Listener, Shell};
+use foldhash::HashMap;
+use parking_lot::RwLock;
+use tokio::sync::watch;
+
+use crate::message::Contexts;
+use crate::{Charset, Exception, ObjectRef, Reader, TextEncoding, Writer, connection};
+
+/// How an [`Orb`] is set up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OrbOptions {
+    /// The largest message, with all its fragments.
+    pub message_bytes_max: usize,
+    /// The charset that clients are asked to prefer. The other one is accepted too.
+    pub charset: Charset,
+}
+
+impl Default for OrbOptions {
+    fn default() -> Self {
+        Self { message_bytes_max: 32 << 20, charset: Charset::Utf8 }
+    }
+}
+
+/// A CORBA object. The ORB answers `_is_a` and `_non_existent` for it.
+pub trait Servant: Send + Sync {
+    /// The repository ids of its interface and then of that interface's bases.
+    fn interfaces(&self) -> &'static [&'static str];
+
+    /// Performs an operation. It runs on a worker, so it must not block.
+    fn invoke(self: Arc<Self>, call: &mut Invocation<'_, '_>) -> Result<Response, Exception>;
+}
+
+/// A request being served.
+pub struct Invocation<'a, 'w> {
+    /// The operation's name.
+    pub operation: &'a [u8],
+    /// Its arguments.
+    pub arguments: Reader<'a>,
+    /// How their text is encoded.
+    pub text: TextEncoding,
+    /// Where its results go.
+    pub results: &'a mut Writer<'w>,
+    /// Who is calling.
+    pub caller: &'a Identity,
+    pub(crate) contexts: Contexts<'a>,
+    pub(crate) orb: &'a Orb,
+    pub(crate) reached: Option<IpAddr>,
+}
+
+impl<'a> Invocation<'a, '_> {
+    /// The data of the request's service context `id`.
+    pub fn context(&self, id: u32) -> Option<&'a [u8]> {
+        self.contexts.find(id)
+    }
+
+    /// Adds to the results a reference to the object `key`, whose interface is `type_id`.
+    pub fn return_reference(&mut self, type_id: &str, key: &[u8]) -> Result<Response, Exception> {
+        self.orb.reference_via(type_id, key, self.reached).write(self.results);
+        Ok(Response::Done)
+    }
+}
+
+/// How an operation ended without an exception.
+pub enum Response {
+    /// The results are written.
+    Done,
+    /// It has no results, and ends when this does. The connection serves other requests meanwhile.
+    Later(Pin<Box<dyn Future<Output = Result<(), Exception>>>>),
+}
+
+/// Serves objects on some listeners. Clones are the same ORB.
+#[derive(Clone)]
+pub struct Orb(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) shell: Shell,
+    pub(crate) options: OrbOptions,
+    pub(crate) complaints: Complaints,
+    endpoints: Vec<Endpoint>,
+    objects: RwLock<HashMap<Box<[u8]>, Arc<dyn Servant>>>,
+    stopping: watch::Sender<bool>,
+}
+
+impl Orb {
+    /// Makes an ORB whose references will name `listeners`. Activate the objects that clients
+    /// expect to find, and then call [`serve`](Self::serve).
+    pub fn new(shell: &Shell, listeners: &[Listener], options: OrbOptions) -> io::Result<Self> {
+        let endpoints = listeners.iter().map(Listener::advertised).collect::<io::Result<Vec<_>>>()?.concat();
+        Ok(Self(Arc::new(Shared {
+            shell: shell.clone(),
+            options,
+            complaints: Complaints::default(),
+            endpoints,
+            objects: RwLock::default(),
+            stopping: watch::Sender::new(false),
+        })))
+    }
+
+    /// Accepts connections on `listener` until [`stop`](Self::stop).
+    pub fn serve(&self, listener: Listener) {
+        let orb = self.clone();
+        listener.accept(&self.0.shell, self.stopped(), move |accepted| connection::serve(orb.clone(), accepted));
+    }
+
+    /// Forgets every object, and closes each connection in good order once its requests are answered.
+    pub fn stop(&self) {
+        self.0.stopping.send_replace(true);
+        let _objects = std::mem::take(&mut *self.0.objects.write());
+    }
+
+    /// Serves `servant` under `key`.
+    pub fn activate(&self, key: &[u8], servant: Arc<dyn Servant>) {
+        self.0.objects.write().insert(key.into(), servant);
+    }
+
+    /// Makes the object `key` no longer exist.
+    pub fn deactivate(&self, key: &[u8]) {
+        let _servant = self.0.objects.write().remove(key);
+    }
+
+    /// A reference to the object `key`, whose interface is `type_id`.
+    pub fn reference(&self, type_id: &str, key: &[u8]) -> ObjectRef {
+        self.reference_via(type_id, key, None)
+    }
+
+    /// The TCP address that its references name first.
+    pub fn primary_address(&self) -> Option<&HostPort> {
+        self.0.endpoints.iter().find_map(Endpoint::as_tcp)
+    }
+
+    /// The shell that it runs on.
+    pub fn shell(&self) -> &Shell {
+        &self.0.shell
+    }
+
+    /// The address that the client `reached` is known to work for it, so it goes first. Loopback
+    /// does not, since a local client may hand the reference to a remote one.
+    fn reference_via(&self, type_id: &str, key: &[u8], reached: Option<IpAddr>) -> ObjectRef {
+        let mut endpoints = self.0.endpoints.clone();
+        if let Some(host) = reached.filter(|address| !address.is_loopback()).map(|address| address.to_string())
+            && let Some(place) =
+                endpoints.iter().position(|endpoint| endpoint.as_tcp().is_some_and(|tcp| tcp.host == host))
+        {
+            endpoints.swap(0, place);
+        }
+        ObjectRef::local(type_id, key, &endpoints, self.0.options.charset)
+    }
+
+    pub(crate) fn find(&self, key: &[u8]) -> Option<Arc<dyn Servant>> {
+        self.0.objects.read().get(key).cloned()
+    }
+
+    pub(crate) fn stopped(&self) -> impl Future<Output = ()> + Send + use<> {
+        let mut stopping = self.0.stopping.subscribe();
+        async move { drop(stopping.wait_for(|&stopping| stopping).await) }
+    }
+}

@@ -1,0 +1,32 @@
+//! The shell around Bellwire's core and codecs: threads, sockets and timers.
+//!
+//! A broker runs a few worker threads, each with a single-threaded tokio runtime of its own, so
+//! it does not care what runtime its host has. A connection stays on one worker for life. Each
+//! turn of a worker reads what is ready, lets the tasks append to their [`Link`]s, and then sends
+//! all of that together.
+
+mod complaints;
+mod dial;
+mod endpoint;
+mod link;
+mod listener;
+mod outbox;
+mod poller;
+mod quota;
+mod ring;
+mod rule;
+mod service;
+mod shell;
+mod stream;
+mod timer;
+
+pub use complaints::Complaints;
+pub use dial::dial;
+pub use endpoint::{Endpoint, HostPort};
+pub use link::Link;
+pub use listener::{Accepted, Listener};
+pub use quota::{Permit, Quota};
+pub use rule::CallbackRule;
+pub use service::{Service, stop};
+pub use shell::{Shell, ShellOptions, Workers};
+pub use timer::Alarm;

@@ -1,0 +1,191 @@
+use std::io;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use bellwire_core::Location;
+use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
+use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
+
+use crate::stream::Stream;
+use crate::{Complaints, Endpoint, HostPort, Link, Shell};
+
+const BACKLOG: i32 = 4096;
+/// After a failed accept, most likely for want of file descriptors, others get time to close.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
+/// The kernel starts probing a silent peer after this long, so that a vanished one is closed.
+const KEEPALIVE_AFTER: Duration = Duration::from_secs(120);
+
+/// A bound socket that is not accepting yet.
+pub struct Listener {
+    socket: Socket,
+    endpoint: Endpoint,
+    file: Option<SocketFile>,
+}
+
+/// A new connection, on the worker that will serve it.
+pub struct Accepted {
+    /// The connection.
+    pub link: Link,
+    /// Where the client is.
+    pub client: Location,
+    /// Which of our addresses it connected to.
+    pub reached: Option<IpAddr>,
+}
+
+/// Removes a Unix socket's file when its listener ends.
+struct SocketFile(PathBuf);
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.0);
+    }
+}
+
+impl Listener {
+    /// Binds `endpoint`. The error names it.
+    pub fn bind(endpoint: &Endpoint) -> io::Result<Self> {
+        let bound = match endpoint {
+            Endpoint::Tcp(address) => Self::bind_tcp(address),
+            Endpoint::Unix(path) => Self::bind_unix(path),
+        };
+        bound.map_err(|error| io::Error::new(error.kind(), format!("cannot listen on {endpoint}: {error}")))
+    }
+
+    fn bind_tcp(HostPort { host, port }: &HostPort) -> io::Result<Self> {
+        let address = (host.as_str(), *port).to_socket_addrs()?.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        // Accepted sockets inherit these two.
+        socket.set_tcp_nodelay(true)?;
+        socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_AFTER))?;
+        listen(&socket, &address.into())?;
+        let port = socket.local_addr()?.as_socket().map_or(*port, |bound| bound.port());
+        Ok(Self { socket, endpoint: Endpoint::Tcp(HostPort { host: host.clone(), port }), file: None })
+    }
+
+    fn bind_unix(path: &Path) -> io::Result<Self> {
+        let path = std::path::absolute(path)?;
+        let abandoned = path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket())
+            && std::os::unix::net::UnixStream::connect(&path)
+                .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused);
+        if abandoned {
+            std::fs::remove_file(&path)?;
+        }
+        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+        listen(&socket, &SockAddr::unix(&path)?)?;
+        Ok(Self { socket, endpoint: Endpoint::Unix(path.clone()), file: Some(SocketFile(path)) })
+    }
+
+    /// The real port, even if 0 was asked for. A Unix socket has 0.
+    pub fn port(&self) -> u16 {
+        self.endpoint.as_tcp().map_or(0, |address| address.port)
+    }
+
+    /// The endpoints to tell clients. For "any address" they are those of this machine's
+    /// interfaces, with loopback last.
+    pub fn advertised(&self) -> io::Result<Vec<Endpoint>> {
+        let Some(any) = self.socket.local_addr()?.as_socket().filter(|bound| bound.ip().is_unspecified()) else {
+            return Ok(vec![self.endpoint.clone()]);
+        };
+        let interfaces = if_addrs::get_if_addrs()?.into_iter().filter(|interface| !interface.is_link_local());
+        let (loopback, outward): (Vec<_>, Vec<_>) = interfaces
+            .map(|interface| interface.ip())
+            .filter(|ip| any.is_ipv6() || ip.is_ipv4())
+            .partition(IpAddr::is_loopback);
+        let all = outward.into_iter().chain(loopback);
+        Ok(all.map(|ip| Endpoint::Tcp(SocketAddr::new(ip, any.port()).into())).collect())
+    }
+
+    /// Runs `serve` for each connection, spread over the workers, until `stop` is ready.
+    pub fn accept<F: Future<Output = ()> + 'static>(
+        self,
+        shell: &Shell,
+        stop: impl Future<Output = ()> + Send + 'static,
+        serve: impl Fn(Accepted) -> F + Clone + Send + 'static,
+    ) {
+        let owned = shell.clone();
+        shell.spawn(async move || {
+            let Self { socket, endpoint, file: _file } = self;
+            let mut accepting = pin!(accept_forever(socket, &endpoint, &owned, serve));
+            let mut stop = pin!(stop);
+            let ended = std::future::poll_fn(|context| match stop.as_mut().poll(context) {
+                Poll::Ready(()) => Poll::Ready(Ok(())),
+                Poll::Pending => accepting.as_mut().poll(context),
+            });
+            if let Err(error) = ended.await {
+                log::error!("{endpoint}: no longer accepting connections: {error}");
+            }
+        });
+    }
+}
+
+fn listen(socket: &Socket, address: &SockAddr) -> io::Result<()> {
+    socket.set_nonblocking(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// A listener that a worker is waiting on.
+enum Listening {
+    Tcp(TcpListener),
+    Unix(UnixListener),
+}
+
+impl Listening {
+    /// The connection is not tied to this worker, since another may serve it.
+    async fn accept(&self) -> io::Result<Socket> {
+        match self {
+            Self::Tcp(listener) => listener.accept().await?.0.into_std().map(Socket::from),
+            Self::Unix(listener) => listener.accept().await?.0.into_std().map(Socket::from),
+        }
+    }
+}
+
+async fn accept_forever<F: Future<Output = ()> + 'static>(
+    socket: Socket,
+    endpoint: &Endpoint,
+    shell: &Shell,
+    serve: impl Fn(Accepted) -> F + Clone + Send + 'static,
+) -> io::Result<()> {
+    let listening = match endpoint {
+        Endpoint::Tcp(_) => Listening::Tcp(TcpListener::from_std(socket.into())?),
+        Endpoint::Unix(_) => Listening::Unix(UnixListener::from_std(socket.into())?),
+    };
+    let complaints = Complaints::default();
+    loop {
+        match listening.accept().await {
+            Ok(socket) => {
+                let Some(permit) = shell.connections().take() else {
+                    complaints.warn(format_args!("{endpoint}: refused a connection, because the limit is reached"));
+                    continue;
+                };
+                let (owned, serve) = (shell.clone(), serve.clone());
+                shell.spawn(async move || {
+                    if let Ok(accepted) = adopt(socket, &owned) {
+                        serve(accepted).await;
+                    }
+                    drop(permit);
+                });
+            }
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                complaints.warn(format_args!("{endpoint}: cannot accept a connection: {error}"));
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}
+
+fn adopt(socket: Socket, shell: &Shell) -> io::Result<Accepted> {
+    let [reached, peer] =
+        [socket.local_addr()?, socket.peer_addr()?].map(|end| Some(end.as_socket()?.ip().to_canonical()));
+    let (stream, client) = match peer {
+        Some(peer) => (Stream::Tcp(TcpStream::from_std(socket.into())?), Location::Network(peer)),
+        None => (Stream::Unix(UnixStream::from_std(socket.into())?), Location::UnixSocket),
+    };
+    Ok(Accepted { link: Link::new(stream, shell.inbound()), client, reached })
+}

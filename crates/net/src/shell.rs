@@ -1,0 +1,147 @@
+use std::future::poll_fn;
+use std::io;
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use bellwire_core::{Budget, Hub};
+use tokio::runtime::{Builder, Handle, LocalOptions};
+use tokio::sync::oneshot;
+use tokio::task::spawn_local;
+
+use crate::{CallbackRule, Quota, outbox, poller};
+
+/// How the shell is set up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ShellOptions {
+    /// The number of worker threads.
+    pub threads: NonZeroUsize,
+    /// The most connections accepted at once, over all listeners.
+    pub connections_max: usize,
+    /// The memory that all connections share for input that is incomplete or waiting for a channel.
+    pub inbound_budget: usize,
+    /// Which addresses clients may have called.
+    pub callbacks: CallbackRule,
+    /// Whether to send to many sockets at once through io_uring, where the kernel allows it.
+    pub io_uring: bool,
+}
+
+impl Default for ShellOptions {
+    fn default() -> Self {
+        // Clients often share the machine, and need more CPU for an event than the broker does.
+        let half_the_cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2);
+        Self {
+            threads: NonZeroUsize::new(half_the_cores.min(8)).unwrap_or(NonZeroUsize::MIN),
+            connections_max: 65_536,
+            inbound_budget: 256 << 20,
+            callbacks: CallbackRule::default(),
+            io_uring: true,
+        }
+    }
+}
+
+/// What every protocol of one broker runs on. Clones are the same shell.
+#[derive(Clone)]
+pub struct Shell(Arc<Shared>);
+
+struct Shared {
+    hub: Hub,
+    runtimes: Vec<Handle>,
+    next_runtime: AtomicUsize,
+    connections: Quota,
+    inbound: Budget,
+    callbacks: CallbackRule,
+}
+
+/// Owns the worker threads. Dropping it cancels their tasks and waits for them to end.
+pub struct Workers(Vec<(oneshot::Sender<()>, JoinHandle<()>)>);
+
+impl Shell {
+    /// Starts the worker threads, and has them sweep `hub`.
+    pub fn start(hub: Hub, options: ShellOptions) -> io::Result<(Self, Workers)> {
+        let mut workers = Workers(Vec::new());
+        let runtimes = (0..options.threads.get()).map(|_| workers.add(options.io_uring)).collect::<io::Result<_>>()?;
+        let shell = Self(Arc::new(Shared {
+            hub: hub.clone(),
+            runtimes,
+            next_runtime: AtomicUsize::new(0),
+            connections: Quota::new(options.connections_max),
+            inbound: Budget::new(options.inbound_budget),
+            callbacks: options.callbacks,
+        }));
+        shell.spawn(async move || {
+            loop {
+                poll_fn(|context| hub.poll_sweep_due(context)).await;
+                hub.sweep(Instant::now());
+                tokio::time::sleep(Hub::SWEEP_INTERVAL).await;
+            }
+        });
+        Ok((shell, workers))
+    }
+
+    /// Runs a task on the next worker in turn. The future is made there, so it need not be `Send`.
+    pub fn spawn<F: Future<Output = ()> + 'static>(&self, make: impl FnOnce() -> F + Send + 'static) {
+        // Boxed, so that the runtime's task code is compiled once and not for each caller.
+        self.spawn_boxed(Box::new(move || Box::pin(make())));
+    }
+
+    fn spawn_boxed(&self, make: Box<dyn FnOnce() -> Task + Send>) {
+        let turn = self.0.next_runtime.fetch_add(1, Relaxed);
+        self.0.runtimes[turn % self.0.runtimes.len()].spawn(async move { drop(spawn_local(make())) });
+    }
+
+    /// The broker's hub.
+    pub fn hub(&self) -> &Hub {
+        &self.0.hub
+    }
+
+    /// The memory for input that is incomplete or waiting for a channel.
+    pub fn inbound(&self) -> &Budget {
+        &self.0.inbound
+    }
+
+    /// Which addresses clients may have called.
+    pub fn callbacks(&self) -> &CallbackRule {
+        &self.0.callbacks
+    }
+
+    /// The accepted connections that are open.
+    pub fn connections(&self) -> &Quota {
+        &self.0.connections
+    }
+}
+
+type Task = std::pin::Pin<Box<dyn Future<Output = ()>>>;
+
+impl Workers {
+    fn add(&mut self, io_uring: bool) -> io::Result<Handle> {
+        let (stop, stopped) = oneshot::channel();
+        let (started, handle) = mpsc::channel();
+        let thread = std::thread::Builder::new().name("bellwire".into()).spawn(move || {
+            let runtime = match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
+                Ok(runtime) => runtime,
+                Err(error) => return drop(started.send(Err(error))),
+            };
+            for task in [Box::pin(outbox::run(io_uring)) as Task, Box::pin(poller::run())] {
+                runtime.spawn_local(task);
+            }
+            let _ = started.send(Ok(runtime.handle().clone()));
+            let _ = runtime.block_on(stopped);
+            // A name lookup may be stuck, and must not delay the stop.
+            runtime.shutdown_background();
+        })?;
+        self.0.push((stop, thread));
+        handle.recv().map_err(io::Error::other)?
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        for (stop, thread) in self.0.drain(..) {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}
