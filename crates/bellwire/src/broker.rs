@@ -34,6 +34,11 @@ impl Broker {
         self.corba.as_ref()
     }
 
+    /// A line for each protocol, saying where it listens.
+    pub fn describe(&self) -> Vec<String> {
+        self.services().iter().map(|service| service.describe()).collect()
+    }
+
     /// A publisher with a channel of its own, so that no other can hold it up.
     pub fn publisher(&self) -> Publisher {
         Publisher::new(self.hub().channel("in-process publisher", QueueLimits::default()))
@@ -46,7 +51,7 @@ impl Broker {
 
     /// Receives the events whose subjects match `pattern`.
     pub fn subscribe_with(&self, pattern: &str, options: SubscriberOptions) -> Result<Receiver, Error> {
-        self.inbox(pattern, options).map(Receiver::new)
+        self.inbox(pattern, SubscriberOptions { outlives_broker: true, ..options }).map(Receiver::new)
     }
 
     /// Has the broker deliver the events that match `pattern` through your own `driver`, with the
@@ -75,6 +80,14 @@ impl Broker {
     /// blocks meanwhile. A [`Receiver`] can still be read to the end of its queue.
     pub fn stop(self) {}
 
+    fn services(&self) -> Vec<&dyn Service> {
+        let services: [Option<&dyn Service>; _] = [
+            #[cfg(feature = "corba")]
+            self.corba.as_ref().map(|service| service as _),
+        ];
+        services.into_iter().flatten().collect()
+    }
+
     fn inbox(&self, pattern: &str, options: SubscriberOptions) -> Result<Inbox, Error> {
         let inbox = self.hub().subscriber(options);
         inbox.subscriber().subscribe(0, Pattern::new(pattern)?)?;
@@ -84,11 +97,7 @@ impl Broker {
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        let services: [Option<&dyn Service>; _] = [
-            #[cfg(feature = "corba")]
-            self.corba.as_ref().map(|service| service as _),
-        ];
-        bellwire_net::stop(&self.shell, &services.into_iter().flatten().collect::<Vec<_>>(), self.drain_timeout);
+        bellwire_net::stop(&self.shell, &self.services(), self.drain_timeout);
         drop(self.workers.take());
         self.hub().finish();
     }

@@ -1,10 +1,9 @@
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bellwire_core::subject::{self, Pattern};
-use bellwire_core::{Channel, DropReason, NodeId, QueueLimits, Status};
+use bellwire_core::{Channel, DropReason, NodeId, QueueLimits};
 use bellwire_giop::{Exception, Invocation, ObjectRef, Orb, Response, Servant};
 
 use crate::admin::Admin;
@@ -48,7 +47,6 @@ pub(crate) struct EventChannel {
     pub(crate) master: Channel,
     suppliers: Registry,
     consumers: Registry,
-    draining: AtomicBool,
 }
 
 impl EventChannel {
@@ -64,7 +62,6 @@ impl EventChannel {
             suppliers: Registry::new(options.proxies_max),
             consumers: Registry::new(options.proxies_max),
             options,
-            draining: AtomicBool::new(false),
         });
         for role in Role::BOTH {
             orb.activate(&channel.admin_key(role), Arc::new(Admin { channel: channel.clone(), role }));
@@ -87,22 +84,6 @@ impl EventChannel {
     /// A name cannot hold NUL, so these keys are no channel's.
     fn admin_key(&self, role: Role) -> Vec<u8> {
         format!("{}\0{role}s", self.name).into_bytes()
-    }
-
-    /// Refuses further pushes, while queued events are still delivered.
-    pub(crate) fn start_draining(&self) {
-        self.draining.store(true, Relaxed);
-    }
-
-    pub(crate) fn is_draining(&self) -> bool {
-        self.draining.load(Relaxed)
-    }
-
-    /// How many events are queued for consumers that are there to take them.
-    pub(crate) fn backlog(&self) -> usize {
-        let consumers = self.consumers.all().into_iter().filter_map(|proxy| Some(proxy.subscriber()?.stats()));
-        let active = consumers.filter(|stats| stats.status == Status::Active);
-        active.map(|stats| stats.queued.events).sum::<usize>() + self.master.stats().queued.events
     }
 
     /// Whether every proxy has ended, and its client has been told.

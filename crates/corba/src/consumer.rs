@@ -27,6 +27,7 @@ pub(crate) fn start(proxy: &Arc<Proxy>, consumer: ObjectRef, caller: &Identity) 
         identity: caller.clone(),
         queue: channel.options.proxy_queue,
         stall_timeout: channel.options.stall_timeout,
+        outlives_broker: false,
     });
     let subscriber = inbox.subscriber().clone();
     let subscription = Subscription { toward: federation::channel_of(&consumer), ..channel.subject.clone().into() };

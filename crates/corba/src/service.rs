@@ -71,12 +71,8 @@ impl CorbaService {
 }
 
 impl Service for CorbaService {
-    fn stop_intake(&self) {
-        self.channel.start_draining();
-    }
-
-    fn backlog(&self) -> usize {
-        self.channel.backlog()
+    fn describe(&self) -> String {
+        format!("CORBA on {}, channel {}", self.address, self.corbaloc())
     }
 
     fn close(&self) {

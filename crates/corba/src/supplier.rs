@@ -48,9 +48,6 @@ pub(crate) fn push(proxy: &Proxy, call: &mut Invocation<'_, '_>) -> Result<Respo
         State::Destroyed => return Err(idl::OBJECT_NOT_EXIST),
         State::Unconnected | State::Consumer(_) => return Err(idl::DISCONNECTED),
     };
-    if channel.is_draining() {
-        return Err(Exception::system("TRANSIENT"));
-    }
     // This channel's consumers have had the event already.
     if via.contains(&channel.id) {
         return Ok(Response::Done);
@@ -70,5 +67,6 @@ fn exception(refusal: Refusal) -> Exception {
         Refusal::Full => Exception::system("IMP_LIMIT"),
         Refusal::Denied => Exception::system("NO_PERMISSION"),
         Refusal::Closed => idl::OBJECT_NOT_EXIST,
+        Refusal::Stopping => Exception::system("TRANSIENT"),
     }
 }

@@ -69,6 +69,9 @@ pub enum Refusal {
     /// The channel takes nothing more.
     #[error("the channel is closed")]
     Closed,
+    /// The broker is stopping. Another may take the batch.
+    #[error("the broker is stopping")]
+    Stopping,
 }
 
 /// A channel's counters, in events.
@@ -94,6 +97,9 @@ impl Channel {
         let hub = &self.0.hub;
         if !hub.allows(who, Action::Publish, batch.stretches().map(|(subject, _)| subject)) {
             return Err(Refusal::Denied);
+        }
+        if hub.is_stopping() {
+            return Err(Refusal::Stopping);
         }
         let state = &mut *self.0.state.lock();
         if state.closed {

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -45,6 +46,7 @@ struct Shared {
     watchdog: Watchdog,
     drops: Mutex<DropLog>,
     last_logged: Mutex<Option<Instant>>,
+    stopping: AtomicBool,
 }
 
 impl Hub {
@@ -60,6 +62,7 @@ impl Hub {
             watchdog: Watchdog::default(),
             drops: Mutex::default(),
             last_logged: Mutex::default(),
+            stopping: AtomicBool::new(false),
         }))
     }
 
@@ -106,6 +109,15 @@ impl Hub {
             *last_logged = Some(now);
             self.log_drops();
         }
+    }
+
+    /// Refuses all further batches. What has been accepted, or is waiting, is still delivered.
+    pub fn stop_intake(&self) {
+        self.0.stopping.store(true, Relaxed);
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.0.stopping.load(Relaxed)
     }
 
     /// Ends every subscription, leaving queued events to be taken, and logs the last drops.

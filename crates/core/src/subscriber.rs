@@ -26,6 +26,8 @@ pub struct SubscriberOptions {
     pub queue: QueueLimits,
     /// How long it may hold up publishers without progress before it is closed; `None` for ever.
     pub stall_timeout: Option<Duration>,
+    /// Whether its queue can be read after the broker has stopped, so that stopping need not wait.
+    pub outlives_broker: bool,
 }
 
 impl SubscriberOptions {
@@ -36,6 +38,7 @@ impl SubscriberOptions {
             identity: Identity::default(),
             queue: QueueLimits::default(),
             stall_timeout: Some(Duration::from_secs(60)),
+            outlives_broker: false,
         }
     }
 }

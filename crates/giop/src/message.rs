@@ -129,7 +129,7 @@ impl RequestHead<'_> {
             }
             writer.u32(self.id).raw(&[3, 0, 0, 0]).u16(self.addressing as u16);
             match self.addressing {
-                Addressing::Key => drop(writer.octets(&self.route.key)),
+                Addressing::Key => _ = writer.octets(&self.route.key),
                 Addressing::Profile => self.target.write_profile(self.route.profile, writer),
                 Addressing::Reference => self.target.write(writer.u32(self.route.profile as u32)),
             }

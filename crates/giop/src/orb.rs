@@ -85,7 +85,7 @@ pub(crate) struct Shared {
     pub(crate) options: OrbOptions,
     pub(crate) complaints: Complaints,
     endpoints: Vec<Endpoint>,
-    objects: RwLock<HashMap<Box<[u8]>, Arc<dyn Servant>>>,
+    objects: RwLock<HashMap<Vec<u8>, Arc<dyn Servant>>>,
     stopping: watch::Sender<bool>,
 }
 

@@ -106,7 +106,7 @@ impl ObjectRef {
         let shared: Vec<_> = self.0.profiles.iter().flat_map(TaggedProfile::multiple_components).flatten().collect();
         let mut routes = Vec::new();
         for (index, profile) in self.0.profiles.iter().enumerate() {
-            let Ok((endpoint, minor, key, own)) = read_profile(profile) else { continue };
+            let Ok(Profile { endpoint, minor, key, components: own }) = read_profile(profile) else { continue };
             let components = || own.iter().chain(&shared);
             let code_sets = components().filter(|component| minor > 0 && component.tag == component_tag::CODE_SETS);
             let offered = code_sets.flat_map(CodeSetComponentInfo::from_component).next();
@@ -190,13 +190,20 @@ pub(crate) fn key_of_profile(tag: u32, data: &[u8]) -> Result<&[u8], Malformed> 
     open_profile(tag, data)?.2.octets()
 }
 
-fn read_profile(profile: &TaggedProfile) -> Result<(Endpoint, u8, &[u8], Vec<TaggedComponent>), Malformed> {
+struct Profile<'a> {
+    endpoint: Endpoint,
+    minor: u8,
+    key: &'a [u8],
+    components: Vec<TaggedComponent>,
+}
+
+fn read_profile(profile: &TaggedProfile) -> Result<Profile<'_>, Malformed> {
     let (endpoint, minor, mut reader) = open_profile(profile.tag, &profile.profile_data)?;
     let key = reader.octets()?;
     let components = (0..if minor > 0 { reader.u32()? } else { 0 })
         .map(|_| Ok(TaggedComponent { tag: reader.u32()?, component_data: reader.octets()?.to_vec() }))
         .collect::<Result<_, _>>()?;
-    Ok((endpoint, minor, key, components))
+    Ok(Profile { endpoint, minor, key, components })
 }
 
 /// The server's own charset if we know it, so that it converts nothing. UTF-8 and UTF-16 are the

@@ -2,41 +2,52 @@
 
 use std::time::{Duration, Instant};
 
+use bellwire_core::{DropReason, Status};
+
 use crate::Shell;
 
-/// Draining ends when no backlog has shrunk for this long.
+/// Draining ends when no subscriber has taken an event for this long.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(2);
 /// How long clients then get to take their last replies and goodbyes.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 const RECHECK_INTERVAL: Duration = Duration::from_millis(2);
 
-/// A running protocol, as its broker sees it when stopping. The methods are called in order.
+/// A running protocol, as its broker sees it.
 pub trait Service: Send + Sync {
-    /// Refuses new events, and goes on delivering.
-    fn stop_intake(&self);
+    /// A line for people that says where it listens.
+    fn describe(&self) -> String;
 
-    /// How many events its reachable subscribers have yet to get.
-    fn backlog(&self) -> usize;
-
-    /// Drops what is left, counted, and starts to say goodbye to its clients.
+    /// Starts to say goodbye to its clients, once there is nothing more to deliver.
     fn close(&self);
 
     /// Whether its goodbyes are over. Accepted connections are waited for anyway.
     fn is_closed(&self) -> bool;
 }
 
-/// Drains `services` for at most `drain_timeout`, and closes them. It blocks the calling thread.
+/// Refuses new events, delivers the queued ones for at most `drain_timeout`, and closes
+/// `services`. What is left is dropped, counted. It blocks the calling thread.
 pub fn stop(shell: &Shell, services: &[&dyn Service], drain_timeout: Duration) {
-    services.iter().for_each(|service| service.stop_intake());
-    let mut least = (usize::MAX, Instant::now());
+    let hub = shell.hub();
+    hub.stop_intake();
+    let mut last_progress = (0, Instant::now());
     wait_until(drain_timeout, || {
-        let backlog = services.iter().map(|service| service.backlog()).sum();
-        if backlog < least.0 {
-            least = (backlog, Instant::now());
+        let (mut settled, mut drained) = (0, true);
+        for subscriber in hub.subscribers() {
+            let stats = subscriber.stats();
+            settled += stats.delivered + stats.dropped.total();
+            let can_wait = stats.status != Status::Active || subscriber.options().outlives_broker;
+            drained &= stats.blocking == 0 && (stats.queued.events == 0 || can_wait);
         }
-        backlog == 0 || least.1.elapsed() >= DRAIN_PATIENCE
+        if settled != last_progress.0 {
+            last_progress = (settled, Instant::now());
+            // A channel that was just let go may be moving its backlog, so look once more.
+            return false;
+        }
+        drained || last_progress.1.elapsed() >= DRAIN_PATIENCE
     });
     services.iter().for_each(|service| service.close());
+    let remaining = hub.subscribers().into_iter().filter(|subscriber| !subscriber.options().outlives_broker);
+    remaining.for_each(|subscriber| subscriber.close(DropReason::Shutdown));
     wait_until(CLOSE_TIMEOUT, || shell.connections().used() == 0 && services.iter().all(|service| service.is_closed()));
 }
 

@@ -17,19 +17,17 @@ pub(super) fn needs(bytes: &[u8], offset: usize, little_endian: bool, text: Text
         let start = bytes.len() - rest.len();
         length > 1 && rest.get(length - 1) == Some(&0) && last_high_byte.is_some_and(|high| high >= start)
     };
-    let might_be_wide_string =
-        |(length, rest): (usize, &[u8])| length.is_multiple_of(2) && (2..=rest.len()).contains(&length);
-    let might_be_wide_char = || bytes.windows(3).any(|three| matches!(three[0], 2 | 4));
+    let might_be_wide_string = |(length, rest): (usize, &[u8])| match text.wide {
+        Some(WideForm::Units) => length > 0 && rest.as_chunks().0.get(length - 1) == Some(&[0, 0]),
+        _ => length.is_multiple_of(2) && (2..=rest.len()).contains(&length),
+    };
+    // A wchar can pass for one of the other form only if it starts with a length that 1.2 allows.
+    let might_be_wide_char = || bytes.windows(2).any(|pair| matches!(pair[0], 2 | 4));
     Needs {
         phase: bytes.len() >= 4,
         charset: lengths(bytes, offset, little_endian).any(might_be_foreign_string),
-        wide: match text.wide {
-            None => false,
-            Some(WideForm::Units) => true,
-            Some(WideForm::Bytes) => {
-                might_be_wide_char() || lengths(bytes, offset, little_endian).any(might_be_wide_string)
-            }
-        },
+        wide: text.wide.is_some()
+            && (might_be_wide_char() || lengths(bytes, offset, little_endian).any(might_be_wide_string)),
     }
 }
 

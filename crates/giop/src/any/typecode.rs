@@ -125,7 +125,8 @@ pub(super) enum Type {
         scale: i16,
     },
     Any,
-    TypeCode,
+    /// A TypeCode as a value.
+    Code,
     Principal,
     /// An index into [`Plan::nodes`].
     Node(u32),
@@ -276,7 +277,7 @@ pub(super) fn simple_type(
         kind::ULONGLONG => Type::Scalar(Scalar::ULongLong),
         kind::LONGDOUBLE => Type::Scalar(Scalar::LongDouble),
         kind::ANY => Type::Any,
-        kind::TYPECODE => Type::TypeCode,
+        kind::TYPECODE => Type::Code,
         kind::PRINCIPAL => Type::Principal,
         kind::WCHAR => Type::WideChar,
         kind::STRING => Type::Text { bound: parameter(Scalar::ULong)? as u32 },

@@ -174,7 +174,7 @@ impl<'w, 'a, V: Visitor> Walker<'w, 'a, V> {
             Type::WideChar => self.wide_char().map(drop),
             Type::WideText { bound } => self.wide_text(bound),
             Type::Fixed { digits, .. } => self.fixed(digits),
-            Type::TypeCode => self.typecode().map(drop),
+            Type::Code => self.typecode().map(drop),
             Type::Principal => self.framing_octets().map(drop),
             Type::Any => self.deeper(Self::any),
             Type::Node(_) => self.deeper(|walker| walker.node(plan, of)),

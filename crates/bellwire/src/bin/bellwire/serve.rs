@@ -23,10 +23,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     let config =
         config.with_corba(arguments.corba.unwrap_or(bellwire::HostPort::loopback(bellwire::corba::DEFAULT_PORT)));
     daemon::run(config, |broker| {
-        #[cfg(feature = "corba")]
-        if let Some(corba) = broker.corba() {
-            log::info!("CORBA on {}, channel {}", corba.address(), corba.corbaloc());
-        }
+        broker.describe().iter().for_each(|line| log::info!("{line}"));
         log::info!("ready");
         Ok(())
     })

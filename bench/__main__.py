@@ -1,0 +1,26 @@
+"""Times Bellwire beside its peers, taking turns in one run, and prints medians and ratios."""
+
+import argparse
+import re
+
+from bench import corba
+from bench.harness import Options
+
+SUITES = {"corba": corba.run, "footprint": corba.footprint}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; default all")
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each shape on each broker")
+    parser.add_argument("--only", default="", metavar="REGEX", help="the shapes to run")
+    parser.add_argument("--brokers", default="", metavar="REGEX", help="the brokers to run")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - SUITES.keys():
+        parser.error(f"there is no suite called {unknown.pop()}")
+    options = Options(arguments.rounds, re.compile(arguments.only), re.compile(arguments.brokers))
+    for name in arguments.suites or SUITES:
+        SUITES[name](options)
+
+
+main()

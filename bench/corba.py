@@ -1,0 +1,133 @@
+"""The CORBA event channel, driven by omniORB clients."""
+
+import json
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from pathlib import Path
+
+from bench.harness import (
+    BELLWIRE,
+    TARGET,
+    Figures,
+    Options,
+    free_port,
+    medians,
+    memory_kib,
+    print_heading,
+    print_row,
+    ratio,
+    serving,
+)
+
+COSLOAD = TARGET / "bench/cosload"
+PAYLOADS = {"long": "long", "struct": "struct", "1 KiB": "octets:1024"}
+THROUGHPUT = {
+    **{
+        f"1 to {consumers}, {name}": f"--consumers {consumers} --events {events} --payload {payload}"
+        for consumers, events in [(1, 20_000), (10, 8000), (100, 1000)]
+        for name, payload in PAYLOADS.items()
+    },
+    "4 to 1, long": "--suppliers 4 --events 6000",
+    "1 to 1, 64 KiB": "--events 5000 --payload octets:65536",
+    "1 to 4, 64 KiB": "--consumers 4 --events 3000 --payload octets:65536",
+}
+LATENCY = {"1 to 1 at 1,000/s": "--rate 1000 --events 4000"}
+
+# A channel's reference, and its server's process id.
+Channel = tuple[str, int]
+Broker = Callable[[], AbstractContextManager[Channel]]
+
+
+@contextmanager
+def bellwire(program: Path = TARGET / "release/bellwire") -> Iterator[Channel]:
+    port = free_port()
+    with serving([program, "serve", "--corba", f"127.0.0.1:{port}"], port) as pid:
+        yield f"corbaloc::127.0.0.1:{port}/EventService", pid
+
+
+@contextmanager
+def omnievents() -> Iterator[Channel]:
+    """Tuned: with its defaults it drops most of a burst and delivers every 100 ms."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as data, serving(["omniEvents", "-f", "-l", data, "-p", str(port)], port) as pid:
+        place = f"corbaloc::127.0.0.1:{port}"
+        time.sleep(0.2)
+        # It fails to find a naming service, but only after it has made the channel.
+        create = ["eventc", "-c", "100000", "-q", "100000", "-i", "tuned", f"{place}/omniEvents"]
+        subprocess.run(create, check=False, capture_output=True)
+        yield f"{place}/tuned", pid
+
+
+@contextmanager
+def tao(factory_options: str) -> Iterator[Channel]:
+    port = free_port()
+    with tempfile.TemporaryDirectory() as data:
+        ior = Path(data, "ior")
+        command = ["tao_cosevent", "-x", "-o", str(ior), "-ORBListenEndpoints", f"iiop://127.0.0.1:{port}"]
+        with serving([*command, "-ORBSvcConfDirective", f'static CEC_Factory "{factory_options}"'], port) as pid:
+            time.sleep(0.2)
+            yield ior.read_text().strip(), pid
+
+
+def brokers(options: Options) -> dict[str, Broker]:
+    peers: dict[str, Broker] = {"omniEvents": omnievents}
+    if shutil.which("tao_cosevent"):
+        peers |= {"TAO": partial(tao, "-CECDispatching reactive"), "TAO mt": partial(tao, "-CECDispatching mt")}
+    return {BELLWIRE: bellwire} | {name: peer for name, peer in peers.items() if options.brokers.search(name)}
+
+
+def load(broker: Broker, shape: str) -> Figures:
+    with broker() as (reference, pid):
+        command = [str(COSLOAD), reference, "--broker-pid", str(pid), *shape.split()]
+        done = subprocess.run(command, check=False, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(f"events were lost, reordered or damaged, or the run failed:\n{done.stdout}{done.stderr}")
+    result = json.loads(done.stdout)
+    return {key: result[key] for key in ("delivered_per_s", "broker_cpu_us_per_event", "p50_us", "p99_us")}
+
+
+def run(options: Options) -> None:
+    chosen = brokers(options)
+
+    def table(title: str, shapes: dict[str, str], cell: str, ratios: dict[str, tuple[str, bool]]) -> None:
+        print_heading(title, ["Shape", *chosen, *ratios])
+        for name, shape in shapes.items():
+            if options.shapes.search(name):
+                figures = medians(options, {each: partial(load, broker, shape) for each, broker in chosen.items()})
+                gains = [ratio(figures, key, higher_is_better=higher) for key, higher in ratios.values()]
+                print_row([name, *(cell.format(**each) for each in figures.values()), *gains])
+
+    table(
+        "Deliveries per second, at broker CPU in µs for each",
+        THROUGHPUT,
+        "{delivered_per_s:,.0f} at {broker_cpu_us_per_event:.1f}",
+        {"Rate": ("delivered_per_s", True), "CPU": ("broker_cpu_us_per_event", False)},
+    )
+    table(
+        "Latency in µs: median / p99",
+        LATENCY,
+        "{p50_us:.0f} / {p99_us:.0f}",
+        {"Median": ("p50_us", False), "p99": ("p99_us", False)},
+    )
+
+
+def footprint(_: Options) -> None:
+    """The size and memory of a build with no protocol but CORBA."""
+    directory = TARGET / "corba-only"
+    features = ["--no-default-features", "--features", "corba"]
+    subprocess.run(["cargo", "build", "--release", "--offline", "-q", *features, "--target-dir", directory], check=True)
+    program = directory / "release/bellwire"
+    with bellwire(program) as (reference, pid):
+        time.sleep(0.5)
+        idle = memory_kib(pid)
+        # At this rate the consumers sit idle, connected, between their first event and the last.
+        crowd = ["--consumers", "1000", "--consumer-procs", "10", "--events", "3", "--rate", "1"]
+        subprocess.run([COSLOAD, reference, *crowd], check=True, capture_output=True)
+        crowded = memory_kib(pid, "VmHWM")
+    print_heading("A CORBA-only build, in KiB", ["Program", "Idle memory", "Added by 1,000 consumers, at peak"])
+    print_row([f"{figure:,}" for figure in (program.stat().st_size // 1024, idle, crowded - idle)])

@@ -1,0 +1,82 @@
+"""What every suite needs: starting a broker, taking turns, and printing a table."""
+
+import re
+import socket
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+TARGET = Path(__file__).resolve().parent.parent / "target"
+BELLWIRE = "Bellwire"
+
+Figures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Options:
+    rounds: int
+    shapes: re.Pattern[str]
+    brokers: re.Pattern[str]
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def serving(command: Sequence[str | Path], port: int) -> Iterator[int]:
+    """Runs a broker until the block ends, and gives its process id once it listens on `port`."""
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            deadline = time.monotonic() + 10
+            while not _is_listening(port):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise SystemExit(f"{command[0]} did not start")
+                time.sleep(0.02)
+            yield process.pid
+        finally:
+            process.kill()
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def memory_kib(pid: int, field: str = "VmRSS") -> int:
+    status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return int(status[field].split()[0])
+
+
+def medians(options: Options, runs: Mapping[str, Callable[[], Figures]]) -> dict[str, Figures]:
+    """Each broker's median figures. They take turns, so that drift affects them alike."""
+    chosen = {name: run for name, run in runs.items() if name == BELLWIRE or options.brokers.search(name)}
+    rounds = [{name: run() for name, run in chosen.items()} for _ in range(options.rounds)]
+    return {
+        name: {key: statistics.median(each[name][key] for each in rounds) for key in rounds[0][name]} for name in chosen
+    }
+
+
+def ratio(figures: Mapping[str, Figures], key: str, *, higher_is_better: bool) -> str:
+    """How many times better Bellwire is than whichever peer is best at this one figure."""
+    peers = [each[key] for name, each in figures.items() if name != BELLWIRE]
+    ours = figures[BELLWIRE][key]
+    if not peers or not ours:
+        return "-"
+    return f"{ours / max(peers) if higher_is_better else min(peers) / ours:.2f}x"
+
+
+def print_row(cells: Sequence[str]) -> None:
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def print_heading(title: str, columns: Sequence[str]) -> None:
+    print(f"\n{title}\n")
+    print_row(columns)
+    print("|" + "---|" * len(columns))

@@ -1,0 +1,116 @@
+//! omniORB, Combat and omniEvents, unmodified.
+
+use std::process::Command;
+
+use super::support::{Process, built, in_own_network, interop, output_of};
+use super::*;
+
+pub fn omniorb(channel: &str, options: &str) -> Command {
+    let sources = [interop("omniorb/peer.cc"), interop("omniorb/kinds.idl")];
+    let mut command = Command::new(built("omniorb-peer", &sources, |directory| {
+        output_of(Command::new("omniidl").args(["-bcxx", "-Wba"]).arg(&sources[1]).current_dir(directory));
+        let libraries = output_of(Command::new("pkg-config").args(["--libs", "omniCOS4", "omniDynamic4"]));
+        let mut compile = Command::new("g++");
+        compile.args(["-std=c++17", "-I.", "-o", "omniorb-peer", "kindsSK.cc", "kindsDynSK.cc"]).arg(&sources[0]);
+        output_of(compile.args(libraries.split_whitespace()).current_dir(directory));
+    }));
+    command.args(options.split_whitespace()).arg(channel);
+    command
+}
+
+fn combat(channel: &str) -> Command {
+    let mut command = Command::new("tclsh");
+    command.arg(interop("combat/peer.tcl")).arg(channel);
+    command
+}
+
+pub fn consuming(mut peer: Command) -> Process {
+    let process = Process::start(peer.arg("consume"));
+    process.stdout.find("ready");
+    process
+}
+
+/// Each sample's name, and its canonical form or the exception that it met.
+pub fn supply(mut omniorb: Command, word: &str) -> Vec<(String, String)> {
+    let lines = output_of(omniorb.args(["supply", word]));
+    lines.lines().map(|line| line.split_once(' ').map(|(name, form)| (name.into(), form.into())).unwrap()).collect()
+}
+
+/// An ORB's options, and the words in the names of the samples that it cannot carry.
+const KINDS: [(&str, &[&str]); 4] = [
+    ("-ORBmaxGIOPVersion 1.0", &["wide", "utf8"]),
+    ("-ORBmaxGIOPVersion 1.1 -ORBnativeCharCodeSet UTF-8", &["wide", "utf8"]),
+    ("-ORBnativeCharCodeSet ISO-8859-1", &["utf8"]),
+    ("-ORBnativeCharCodeSet UTF-8", &[]),
+];
+
+#[test]
+fn every_kind_of_any_crosses_between_every_version_and_code_set() {
+    let channel = Channel::start();
+    let consumers = KINDS.map(|(options, _)| consuming(omniorb(&channel.ior, options)));
+    let beyond = |limits: &[&str], name: &str| limits.iter().any(|word| name.contains(word));
+    let mut refused = 0;
+    for (supplier, its_limits) in KINDS {
+        let samples = supply(omniorb(&channel.ior, supplier), "");
+        assert!(samples.len() >= 36);
+        for (name, form) in samples {
+            if !form.contains(':') {
+                assert!(beyond(its_limits, &name), "{supplier} could not send {name}: {form}");
+                continue;
+            }
+            for (consumer, (options, limits)) in consumers.iter().zip(KINDS) {
+                if beyond(limits, &name) {
+                    refused += 1;
+                } else {
+                    assert_eq!(consumer.stdout.next(), form, "{name} from {supplier} to {options}");
+                }
+            }
+        }
+    }
+    assert_eq!(channel.broker.hub().dropped().total(), refused);
+}
+
+#[test]
+fn an_event_above_omniorbs_size_limit_is_the_only_one_that_it_loses() {
+    let channel = Channel::start();
+    let (consumer, mut supplier) = (consuming(omniorb(&channel.ior, "")), channel.supplier());
+    [1, 3 << 20, 30 << 20, 2].into_iter().for_each(|length| supplier.push_octets(length).unwrap());
+    assert_eq!([consumer.stdout.next(), consumer.stdout.next()].map(|form| form[..3].to_owned()), ["11:", "12:"]);
+    assert_eq!(channel.broker.hub().dropped().total(), 2);
+}
+
+#[test]
+fn combat_supplies_and_consumes_beside_omniorb() {
+    let channel = Channel::start();
+    let utf_8 = || omniorb(&channel.ior, "-ORBnativeCharCodeSet UTF-8");
+    let (tcl, cxx) = (consuming(combat(&channel.ior)), consuming(utf_8()));
+    let samples = supply(utf_8(), "common");
+    output_of(combat(&channel.ior).arg("supply"));
+    let values = ["-7", "0.1", "café", "quality \u{1} latitude -2.25 year 3 serial -1099511627776", "Ж日 x"];
+    for (value, (name, form)) in values.iter().zip(&samples).cycle().take(10) {
+        assert_eq!(tcl.stdout.next(), *value);
+        assert_eq!(cxx.stdout.next(), *form, "{name}");
+    }
+    drop(channel);
+    assert_eq!([tcl.stdout.next(), cxx.stdout.next()], ["disconnected", "disconnected"]);
+}
+
+#[test]
+fn events_pass_through_omnievents_and_back_into_another_channel() {
+    in_own_network(|| {
+        let (first, last, data) = (Channel::start(), Channel::start(), tempfile::tempdir().unwrap());
+        let omnievents = Process::start(Command::new("omniEvents").args(["-f", "-v", "-l"]).arg(data.path()));
+        omnievents.stderr.find("IOR:");
+        // It fails to find a naming service, but only after it has made the channel.
+        Command::new("eventc")
+            .args(["-c", "100000", "-i", "middle", "corbaloc::127.0.0.1:11169/omniEvents"])
+            .output()
+            .unwrap();
+        let middle = "corbaloc::127.0.0.1:11169/middle";
+        output_of(Command::new("eventf").args([&first.ior, middle]));
+        output_of(Command::new("eventf").args([middle, &last.ior]));
+        let consumer = last.consumer();
+        first.supplier().push_all(0..200);
+        consumer.expect(0..200);
+    });
+}
