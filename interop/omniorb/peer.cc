@@ -39,7 +39,7 @@ std::string describe(const CORBA::Any &event) {
   const Entries *entries = nullptr;
   CORBA::TypeCode_ptr type = nullptr;
   if (event >>= type) return text + describe(type);
-  if (event >>= entries) {
+  if ((event >>= entries) && entries) {
     for (CORBA::ULong i = 0; i < entries->length(); i++) text += describe((*entries)[i].content);
     return text;
   }
