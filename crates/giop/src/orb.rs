@@ -155,7 +155,9 @@ impl Orb {
     }
 
     pub(crate) fn find(&self, key: &[u8]) -> Option<Arc<dyn Servant>> {
-        self.0.objects.read().get(key).cloned()
+        let objects = self.0.objects.read();
+        // TAO 2.2 leaves the separator of `corbaloc:uiop:path|key` in the key.
+        objects.get(key).or_else(|| objects.get(key.strip_prefix(b"|")?)).cloned()
     }
 
     pub(crate) fn stopped(&self) -> impl Future<Output = ()> + Send + use<> {

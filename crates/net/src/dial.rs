@@ -5,6 +5,7 @@ use bellwire_core::Location;
 use tokio::net::{TcpStream, UnixStream, lookup_host};
 use tokio::time::timeout;
 
+use crate::link::Opener;
 use crate::stream::Stream;
 use crate::{Endpoint, HostPort, Link, Shell};
 
@@ -45,5 +46,5 @@ pub async fn dial(shell: &Shell, endpoint: &Endpoint, client: Location) -> io::R
             Stream::Tcp(stream)
         }
     };
-    Ok(Link::new(stream, shell.inbound()))
+    Ok(Link::new(stream, Opener::Broker, shell.inbound()))
 }

@@ -44,10 +44,17 @@ pub struct Link {
 /// The part of a link that the outbox shares.
 pub(crate) struct Socket {
     pub(crate) stream: Stream,
+    pub(crate) opened_by: Opener,
     output: Vec<u8>,
     sent: usize,
     sender: Sender,
     owner: Option<Waker>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Opener {
+    Broker,
+    Peer,
 }
 
 /// Who is to send the output.
@@ -60,8 +67,8 @@ enum Sender {
 }
 
 impl Link {
-    pub(crate) fn new(stream: Stream, inbound: &Budget) -> Self {
-        let socket = Socket { stream, output: Vec::new(), sent: 0, sender: Sender::Nobody, owner: None };
+    pub(crate) fn new(stream: Stream, opened_by: Opener, inbound: &Budget) -> Self {
+        let socket = Socket { stream, opened_by, output: Vec::new(), sent: 0, sender: Sender::Nobody, owner: None };
         Self {
             socket: Rc::new(RefCell::new(socket)),
             input: Vec::new(),

@@ -10,6 +10,7 @@ use bellwire_core::Location;
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 
+use crate::link::Opener;
 use crate::stream::Stream;
 use crate::{Complaints, Endpoint, HostPort, Link, Shell};
 
@@ -187,5 +188,5 @@ fn adopt(socket: Socket, shell: &Shell) -> io::Result<Accepted> {
         Some(peer) => (Stream::Tcp(TcpStream::from_std(socket.into())?), Location::Network(peer)),
         None => (Stream::Unix(UnixStream::from_std(socket.into())?), Location::UnixSocket),
     };
-    Ok(Accepted { link: Link::new(stream, shell.inbound()), client, reached })
+    Ok(Accepted { link: Link::new(stream, Opener::Peer, shell.inbound()), client, reached })
 }

@@ -8,7 +8,7 @@ use std::task::{Poll, Waker};
 
 use rustix::net::SendFlags;
 
-use crate::link::Socket;
+use crate::link::{Opener, Socket};
 use crate::ring::Ring;
 
 /// Fewer sends than this are made one by one.
@@ -49,8 +49,9 @@ pub(crate) async fn run(use_io_uring: bool) {
             }
             !empty
         });
-        // A publisher's reply is posted before the deliveries that it caused, which are more urgent.
-        sockets.reverse();
+        // Calls to subscribers go before replies to publishers. Their round trip bounds both latency
+        // and throughput, and this order gave a tenth more of the latter.
+        sockets.sort_by_key(|socket| socket.borrow().opened_by == Opener::Peer);
         if sockets.len() >= RING_SENDS_MIN {
             let borrowed: Vec<_> = sockets.iter().map(|socket| socket.borrow()).collect();
             ring.send(borrowed.iter().map(|socket| (socket.stream.as_fd(), socket.unsent())), &mut sent);

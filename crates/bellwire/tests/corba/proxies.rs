@@ -11,6 +11,12 @@ fn error<T>(name: &str) -> Result<T, String> {
 }
 
 #[test]
+fn the_channel_answers_to_the_key_that_tao_makes_of_a_uiop_corbaloc() {
+    let channel = Channel::start();
+    assert!(Object::open(&channel.broker.corba().unwrap().corbaloc().replace('/', "/%7C")).exists());
+}
+
+#[test]
 fn a_proxy_is_unconnected_then_connected_then_gone_for_good() {
     let channel = Channel::start();
     let connect = |supplier: &mut Supplier| supplier.0.call("connect_push_supplier", |nil| _ = nil.string("").u32(0));
