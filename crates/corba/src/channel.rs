@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bellwire_core::subject::{self, Pattern};
 use bellwire_core::{Channel, DropReason, NodeId, QueueLimits};
+use bellwire_giop::any::Schema;
 use bellwire_giop::{Exception, Invocation, ObjectRef, Orb, Response, Servant};
 
 use crate::admin::Admin;
@@ -12,7 +13,7 @@ use crate::proxy::Role;
 use crate::registry::Registry;
 
 /// How an event channel is set up.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ChannelOptions {
     /// The master queue, which all suppliers share.
     pub master_queue: QueueLimits,
@@ -22,6 +23,8 @@ pub struct ChannelOptions {
     pub stall_timeout: Option<Duration>,
     /// The most proxies for suppliers, and likewise for consumers.
     pub proxies_max: usize,
+    /// The IDL type that events from other protocols take. Without one, each takes the type that suits it.
+    pub event_type: Option<Schema>,
 }
 
 impl Default for ChannelOptions {
@@ -31,6 +34,7 @@ impl Default for ChannelOptions {
             proxy_queue: QueueLimits { events: Some(1024), ..QueueLimits::default() },
             stall_timeout: Some(Duration::from_secs(60)),
             proxies_max: 16_384,
+            event_type: None,
         }
     }
 }

@@ -38,10 +38,10 @@ pub(crate) fn start(proxy: &Arc<Proxy>, consumer: ObjectRef, caller: &Identity) 
 }
 
 async fn serve(proxy: Arc<Proxy>, inbox: Inbox, consumer: ObjectRef) {
-    let sender = federation::channel_of(&consumer).map(|_| proxy.channel.id);
+    let federated = federation::channel_of(&consumer).is_some();
     let client =
         Client::new(proxy.channel.orb.shell().clone(), consumer, inbox.subscriber().options().identity.location);
-    let mut driver = PushDriver { client, sender, said_it_is_gone: false };
+    let mut driver = PushDriver { client, channel: proxy.channel.clone(), federated, said_it_is_gone: false };
     let reason = deliver(inbox, &mut driver, RetryPolicy::default(), &mut Alarm::default()).await;
     proxy.destroy(reason);
     if !driver.said_it_is_gone {

@@ -14,6 +14,7 @@ mod registry;
 mod service;
 mod supplier;
 
-pub use bellwire_giop::{Charset, OrbOptions};
+pub use bellwire_giop::any::{DECODER, Schema};
+pub use bellwire_giop::{Charset, OrbOptions, idl::IdlError, idl::load as load_idl_type};
 pub use channel::ChannelOptions;
 pub use service::{CorbaOptions, CorbaService, DEFAULT_CHANNEL, DEFAULT_PORT};

@@ -1,61 +1,92 @@
 //! The callback driver for a `PushConsumer`.
 
-use bellwire_core::{Call, CallbackDriver, Delivery, NodeId, Outcome, Parcel};
-use bellwire_giop::any::{self, AnyError, Layout};
+use std::sync::Arc;
+
+use bellwire_core::value::{TYPE_HEADER, Value, ValueError};
+use bellwire_core::{Call, CallbackDriver, Delivery, Event, Format, Outcome, Parcel};
+use bellwire_giop::any::{self, Encoder, Layout};
 use bellwire_giop::{Arguments, Body, CallError, Client, Completion, Exception, TextEncoding, Writer};
 
+use crate::channel::EventChannel;
 use crate::{federation, idl};
 
 pub(crate) struct PushDriver {
     pub(crate) client: Client,
-    /// Our channel's id, if the consumer is another Bellwire channel.
-    pub(crate) sender: Option<NodeId>,
+    pub(crate) channel: Arc<EventChannel>,
+    /// Whether the consumer is another Bellwire channel.
+    pub(crate) federated: bool,
     pub(crate) said_it_is_gone: bool,
 }
 
 struct Push<'a> {
     delivery: Delivery<'a>,
-    sender: Option<NodeId>,
+    channel: &'a EventChannel,
+    federated: bool,
+}
+
+impl Push<'_> {
+    /// Makes an `any` of a body from another protocol.
+    fn convert(&self, event: &Event<'_>, text: TextEncoding) -> Result<Vec<u8>, ValueError> {
+        let event_type = self.channel.options.event_type.as_ref();
+        let value = match event_type {
+            // Some signature, so that numbers are kept as written for the IDL type to judge.
+            Some(_) if event.format == Format::BYTES => {
+                Value::of_plain(event.body, event.header(TYPE_HEADER).or(Some(b"*")))
+            }
+            _ => self.channel.orb.shell().hub().value_of(event),
+        };
+        Encoder::any(&value?, event_type, text)
+    }
 }
 
 impl Arguments for Push<'_> {
-    fn encode(&self, text: TextEncoding, phase: Option<u8>) -> Result<Body<'_>, AnyError> {
+    fn encode(&self, text: TextEncoding, phase: Option<u8>) -> Result<Body<'_>, String> {
         let event = self.delivery.event();
         let (layout, made) = match Layout::of(event.format) {
             Some(from) => {
-                let to = from.for_receiver(text, phase)?;
+                let to = from.for_receiver(text, phase).map_err(|error| error.to_string())?;
                 let transcode = || self.delivery.encoded(to.format(), || any::transcode(event.body, from, to));
-                (to, (to != from).then(transcode).transpose()?)
+                (to, (to != from).then(transcode).transpose().map_err(|error| error.to_string())?)
             }
             None => {
-                let (bytes, layout) = any::of_octets(event.body);
-                (layout, Some(bytes.into()))
+                let to = Encoder::layout(text);
+                (
+                    to,
+                    Some(
+                        self.delivery
+                            .encoded(to.format(), || self.convert(&event, text))
+                            .map_err(|error| error.to_string())?,
+                    ),
+                )
             }
         };
         Ok(Body { borrowed: event.body, made, little_endian: layout.little_endian, phase: layout.phase.unwrap_or(0) })
     }
 
     fn write_contexts(&self, writer: &mut Writer<'_>) -> u32 {
-        self.sender.map(|sender| federation::write_via(writer, self.delivery.event().via, sender)).is_some().into()
+        if self.federated {
+            federation::write_via(writer, self.delivery.event().via, self.channel.id);
+        }
+        self.federated.into()
     }
 }
 
-impl PushDriver {
-    async fn call(&mut self, operation: &str, arguments: &dyn Arguments) -> Outcome {
-        let outcome = self.client.call(operation, arguments).await.map_or_else(judge, |()| Outcome::Delivered);
-        self.said_it_is_gone = matches!(outcome, Outcome::Gone(_));
-        outcome
-    }
+/// Notes whether the consumer said that it is gone.
+async fn call(client: &mut Client, gone: &mut bool, operation: &str, arguments: &dyn Arguments) -> Outcome {
+    let outcome = client.call(operation, arguments).await.map_or_else(judge, |()| Outcome::Delivered);
+    *gone = matches!(outcome, Outcome::Gone(_));
+    outcome
 }
 
 impl CallbackDriver for PushDriver {
     fn deliver<'a>(&'a mut self, parcel: Parcel<'a>) -> Call<'a> {
-        let push = Push { delivery: parcel.first().expect("a parcel is never empty"), sender: self.sender };
-        Box::pin(async move { self.call("push", &push).await })
+        let Self { client, channel, federated, said_it_is_gone } = self;
+        let push = Push { delivery: parcel.first().expect("a parcel is never empty"), channel, federated: *federated };
+        Box::pin(async move { call(client, said_it_is_gone, "push", &push).await })
     }
 
     fn ping(&mut self) -> Call<'_> {
-        Box::pin(self.call("_non_existent", &()))
+        Box::pin(call(&mut self.client, &mut self.said_it_is_gone, "_non_existent", &()))
     }
 }
 

@@ -1,10 +1,11 @@
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use bellwire_core::DropReason;
 use bellwire_giop::{Orb, OrbOptions};
-use bellwire_net::{Endpoint, HostPort, Listener, Service, Shell};
+use bellwire_net::{Acceptor, Endpoint, HostPort, Listener, Service, Shell};
 
 use crate::ChannelOptions;
 use crate::channel::EventChannel;
@@ -15,7 +16,7 @@ pub const DEFAULT_CHANNEL: &str = "EventService";
 pub const DEFAULT_PORT: u16 = 2809;
 
 /// How CORBA is served.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct CorbaOptions {
     /// Where to listen.
     pub listen: HostPort,
@@ -23,6 +24,8 @@ pub struct CorbaOptions {
     pub unix_socket: Option<PathBuf>,
     /// The default channel.
     pub channel: ChannelOptions,
+    /// More channels. Each one's name is its object key, and its subject is `cos.<name>`.
+    pub more_channels: BTreeMap<String, ChannelOptions>,
     /// The ORB.
     pub orb: OrbOptions,
 }
@@ -30,28 +33,36 @@ pub struct CorbaOptions {
 impl CorbaOptions {
     /// The defaults, listening on `listen`.
     pub fn new(listen: HostPort) -> Self {
-        Self { listen, unix_socket: None, channel: ChannelOptions::default(), orb: OrbOptions::default() }
+        let (channel, more_channels, orb) = Default::default();
+        Self { listen, unix_socket: None, channel, more_channels, orb }
     }
 }
 
-/// The running CORBA listeners and their channel.
+/// The running CORBA listeners and their channels.
 pub struct CorbaService {
     orb: Orb,
+    acceptor: Acceptor,
     address: HostPort,
-    channel: Arc<EventChannel>,
+    /// The default one is first.
+    channels: Vec<Arc<EventChannel>>,
 }
 
 impl CorbaService {
-    /// Binds the listeners and serves the default channel.
-    pub fn start(shell: &Shell, options: CorbaOptions) -> io::Result<Self> {
+    /// Binds the listeners and serves the channels.
+    pub fn start(shell: &Shell, mut options: CorbaOptions) -> io::Result<Self> {
         let endpoints =
             [Endpoint::Tcp(options.listen.clone())].into_iter().chain(options.unix_socket.map(Endpoint::Unix));
         let listeners = endpoints.map(|endpoint| Listener::bind(&endpoint)).collect::<io::Result<Vec<_>>>()?;
         let address = HostPort { port: listeners[0].port(), ..options.listen };
         let orb = Orb::new(shell, &listeners, options.orb)?;
-        let channel = EventChannel::create(&orb, DEFAULT_CHANNEL, options.channel)?;
-        listeners.into_iter().for_each(|listener| orb.serve(listener));
-        Ok(Self { orb, address, channel })
+        let default =
+            (DEFAULT_CHANNEL.to_owned(), options.more_channels.remove(DEFAULT_CHANNEL).unwrap_or(options.channel));
+        let channels = [default].into_iter().chain(options.more_channels);
+        let channels =
+            channels.map(|(name, options)| EventChannel::create(&orb, &name, options)).collect::<io::Result<_>>()?;
+        let acceptor = orb.acceptor();
+        listeners.into_iter().for_each(|listener| listener.accept(&acceptor));
+        Ok(Self { orb, acceptor, address, channels })
     }
 
     /// Where it listens, with the real port if 0 was asked for.
@@ -61,26 +72,26 @@ impl CorbaService {
 
     /// The default channel's reference, as `IOR:…`.
     pub fn ior(&self) -> String {
-        self.channel.reference().to_string()
+        self.channels[0].reference().to_string()
     }
 
-    /// The default channel's reference, as `corbaloc:…`.
+    /// The default channel's reference, as `corbaloc:…`. Another's has its own name at the end.
     pub fn corbaloc(&self) -> String {
         format!("corbaloc::{}/{DEFAULT_CHANNEL}", self.orb.primary_address().unwrap_or(&self.address))
     }
 }
 
 impl Service for CorbaService {
-    fn describe(&self) -> String {
-        format!("CORBA on {}, channel {}", self.address, self.corbaloc())
+    fn describe(&self) -> Option<String> {
+        Some(format!("CORBA on {}, channel {}", self.address, self.corbaloc()))
     }
 
     fn close(&self) {
-        self.channel.destroy(DropReason::Shutdown);
-        self.orb.stop();
+        self.channels.iter().for_each(|channel| channel.destroy(DropReason::Shutdown));
+        self.acceptor.stop();
     }
 
     fn is_closed(&self) -> bool {
-        self.channel.is_deserted()
+        self.channels.iter().all(|channel| channel.is_deserted())
     }
 }

@@ -6,7 +6,7 @@ use crate::{Event, Format, Load, Via};
 /// Why an event cannot join a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum EventError {
-    /// The subject, or the length of the reply subject, is not valid.
+    /// The subject or the reply subject is not valid.
     #[error(transparent)]
     Subject(#[from] SubjectError),
     /// The batch would pass [`Batch::BYTES_MAX`].
@@ -68,8 +68,8 @@ impl Batch {
         if weight_through > Self::BYTES_MAX {
             return Err(EventError::TooLarge);
         }
-        if event.reply.len() > subject::SUBJECT_BYTES_MAX {
-            return Err(SubjectError::TooLong.into());
+        if !event.reply.is_empty() {
+            subject::check(event.reply)?;
         }
         if event.via.0.len() > Via::HOPS_MAX {
             return Err(EventError::TooManyHops);

@@ -32,6 +32,10 @@ struct Encodings(HashMap<(u32, Format), Arc<[u8]>>);
 pub(crate) struct Span {
     pub(crate) events: Range<u32>,
     pub(crate) tag: u32,
+    /// Which queue rule applies to them, from 1; 0 for none.
+    pub(crate) rule: u16,
+    /// Whether the first is the event that the subscriber's previous span ended with.
+    pub(crate) repeats: bool,
 }
 
 /// A [`Span`] together with its block: what queues are made of.
@@ -39,6 +43,8 @@ pub(crate) struct Span {
 pub(crate) struct Run {
     pub(crate) block: Arc<Block>,
     pub(crate) span: Span,
+    /// How many events the queue had no room for just before the first of these.
+    pub(crate) missed: u32,
 }
 
 impl Block {
@@ -67,7 +73,7 @@ impl Block {
             span.events = start..copy.len() as u32;
         }
         spans.dedup_by(|next, kept| {
-            let joins = next.tag == kept.tag;
+            let joins = (next.tag, next.rule) == (kept.tag, kept.rule) && !next.repeats;
             if joins {
                 kept.events.end = next.events.end;
             }
@@ -109,7 +115,7 @@ impl Deref for Block {
 
 impl Run {
     pub(crate) fn whole(block: Arc<Block>) -> Self {
-        Self { span: Span { events: 0..block.len() as u32, tag: 0 }, block }
+        Self { span: Span { events: 0..block.len() as u32, tag: 0, rule: 0, repeats: false }, missed: 0, block }
     }
 
     pub(crate) fn load(&self) -> Load {
@@ -135,6 +141,7 @@ impl Run {
     pub(crate) fn split_to(&mut self, count: u32) -> Self {
         let mut front = self.clone();
         self.span.events.start += count;
+        (self.span.repeats, self.missed) = (false, 0);
         front.span.events.end = self.span.events.start;
         front
     }

@@ -1,12 +1,14 @@
 use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
 use crate::block::{Block, Run};
-use crate::{Action, Batch, DropCounts, DropReason, Hub, Identity, Load, Overflow, QueueLimits};
+use crate::routing::Source;
+use crate::{Action, Batch, DropCounts, DropReason, Event, Hub, Identity, Load, Overflow, QueueLimits};
 
 /// The bounded master queue in front of routing. Clones are the same channel.
 ///
@@ -19,9 +21,12 @@ pub struct Channel(Arc<Shared>);
 struct Shared {
     hub: Hub,
     name: Arc<str>,
+    id: u64,
     limits: QueueLimits,
     state: Mutex<State>,
 }
+
+type OnUnanswered = Box<dyn Fn(Event<'_>) + Send>;
 
 #[derive(Default)]
 struct State {
@@ -37,6 +42,7 @@ struct State {
     /// How many waiters have been let in, which is the ticket number of the next.
     admitted: u64,
     closed: bool,
+    on_unanswered: Option<OnUnanswered>,
     accepted: u64,
     unmatched: u64,
     dropped: DropCounts,
@@ -89,7 +95,30 @@ pub struct ChannelStats {
 
 impl Channel {
     pub(crate) fn new(hub: Hub, name: Arc<str>, limits: QueueLimits) -> Self {
-        Self(Arc::new(Shared { hub, name, limits, state: Mutex::default() }))
+        static IDS_USED: AtomicU64 = AtomicU64::new(0);
+        Self(Arc::new(Shared { hub, name, id: IDS_USED.fetch_add(1, Relaxed), limits, state: Mutex::default() }))
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    /// Has `tell` called, while routing, for each event that asks for a reply and reaches nobody.
+    /// It must not use this channel.
+    pub fn on_unanswered(&self, tell: impl Fn(Event<'_>) + Send + 'static) {
+        self.0.state.lock().on_unanswered = Some(Box::new(tell));
+    }
+
+    /// Counts and logs an event that no batch will take. A request is treated as unanswered.
+    pub fn drop_unpublishable(&self, event: Event<'_>, why: &str) {
+        self.count_dropped(1, DropReason::Refused, why);
+        self.0.state.lock().on_unanswered.iter().filter(|_| !event.reply.is_empty()).for_each(|tell| tell(event));
+    }
+
+    /// Counts and logs events that could not be published, for a publisher that cannot be told.
+    pub fn count_dropped(&self, events: usize, reason: DropReason, detail: &str) {
+        self.0.state.lock().dropped.add(reason, events);
+        self.0.hub.log_drop(&self.0.name, reason, detail, events);
     }
 
     /// Routes or queues `batch` on behalf of `who`.
@@ -185,7 +214,14 @@ impl Channel {
     }
 
     fn route(&self, state: &mut State, block: &Arc<Block>) {
-        let routed = self.0.hub.route(block, Some(self));
+        let copies = self.0.hub.apply_routes(block);
+        let routed = self.0.hub.route(copies.as_ref().unwrap_or(block), Source::Channel(self));
+        if let Some(tell) = state.on_unanswered.as_ref().filter(|_| !routed.unanswered.is_empty()) {
+            match &copies {
+                None => routed.unanswered.iter().for_each(|&index| tell(block.get(index))),
+                Some(copies) => unanswered_originals(block, copies, &routed.unanswered).for_each(tell),
+            }
+        }
         state.unmatched += routed.unmatched as u64;
         state.holds = routed.holds;
         if state.holds > 0 {
@@ -199,6 +235,19 @@ impl Channel {
         state.dropped.add(reason, runs.iter().map(|run| run.span.events.len()).sum());
         self.0.hub.report_drops(&self.0.name, reason, "", &runs);
     }
+}
+
+/// The requests in `block` of which neither the original nor any routed copy reached anybody.
+/// A copy is known by its reply subject.
+fn unanswered_originals<'a>(
+    block: &'a Block,
+    copies: &'a Block,
+    unanswered: &[u32],
+) -> impl Iterator<Item = Event<'a>> {
+    let requests = (0..).zip(copies.iter()).filter(|(_, copy)| !copy.reply.is_empty());
+    let answered: foldhash::HashSet<_> =
+        requests.filter(|(index, _)| unanswered.binary_search(index).is_err()).map(|(_, copy)| copy.reply).collect();
+    block.iter().filter(move |event| !event.reply.is_empty() && !answered.contains(event.reply))
 }
 
 /// A future for a waiting batch's acceptance. It fails only if the channel is closed first.

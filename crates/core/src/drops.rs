@@ -8,6 +8,8 @@ use crate::{Batch, Event};
 
 /// A dropped event is offered again on this prefix followed by its subject.
 pub const DEAD_LETTER_PREFIX: &str = "$BW.dead.";
+/// The header that says why a dead letter was dropped.
+pub const DROP_REASON_HEADER: &str = "Bellwire-Drop-Reason";
 /// The prefix as the router sees it.
 pub(crate) const DEAD_LETTER_TOKENS: [&[u8]; 2] = [b"$BW", b"dead"];
 /// Dead letters for a whole lost queue are routed in batches of about this size.
@@ -136,17 +138,19 @@ impl DropLog {
 /// Copies `runs` under the dead-letter prefix, with headers that say why, and calls `route` on
 /// each batch. A dead letter never gets a dead letter of its own.
 pub(crate) fn dead_letters(owner: &str, reason: DropReason, detail: &str, runs: &[Run], mut route: impl FnMut(Batch)) {
-    let mut why = format!("Bellwire-Drop-Reason: {reason}\r\nBellwire-Dropped-By: {}\r\n", one_line(owner));
+    let mut why = format!("{DROP_REASON_HEADER}: {reason}\r\nBellwire-Dropped-By: {}\r\n", one_line(owner));
     if !detail.is_empty() {
         let _ = write!(why, "Bellwire-Drop-Detail: {}\r\n", one_line(detail));
     }
     let mut batch = Batch::default();
     for event in runs.iter().flat_map(|run| run.span.events.clone().map(|index| run.block.get(index))) {
-        if event.subject.starts_with(DEAD_LETTER_PREFIX.as_bytes()) {
+        // The header finds one that a route has given another subject.
+        if event.subject.starts_with(DEAD_LETTER_PREFIX.as_bytes()) || event.header(DROP_REASON_HEADER).is_some() {
             continue;
         }
         let subject = [DEAD_LETTER_PREFIX.as_bytes(), event.subject].concat();
-        let headers = [why.as_bytes(), event.headers].concat();
+        let own_headers = event.header_lines().flat_map(|(name, value)| [name, b": ", value, b"\r\n"]);
+        let headers = [why.as_bytes()].into_iter().chain(own_headers).collect::<Vec<_>>().concat();
         // Only a subject too long for the prefix fails. That drop is still counted and logged.
         let _ = batch.push(Event { subject: &subject, headers: &headers, reply: b"", ..event });
         if batch.load().bytes >= DEAD_LETTER_BATCH_BYTES {

@@ -21,13 +21,17 @@ impl<'a> Event<'a> {
         Self { subject: subject.as_ref(), body: body.as_ref(), ..Self::default() }
     }
 
+    /// Each header's name and value. Lines that are not headers are passed over.
+    pub fn header_lines(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
+        self.headers.split(|&byte| byte == b'\n').filter_map(|line| {
+            let (name, rest) = line.split_at(line.iter().position(|&byte| byte == b':')?);
+            (!name.is_empty() && name.iter().all(u8::is_ascii_graphic)).then(|| (name, rest[1..].trim_ascii()))
+        })
+    }
+
     /// The value of the first header called `name`, in any letter case.
     pub fn header(&self, name: &str) -> Option<&'a [u8]> {
-        self.headers.split(|&byte| byte == b'\n').find_map(|line| {
-            let (found, rest) = line.split_at_checked(name.len())?;
-            let value = rest.strip_prefix(b":")?;
-            found.eq_ignore_ascii_case(name.as_bytes()).then(|| value.trim_ascii())
-        })
+        self.header_lines().find_map(|(found, value)| found.eq_ignore_ascii_case(name.as_bytes()).then_some(value))
     }
 }
 

@@ -7,11 +7,14 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::block::{Block, Run};
 use crate::drops::{self, DEAD_LETTER_TOKENS, DropLog};
-use crate::router::{Routed, Router};
+use crate::router::Router;
+use crate::routes::Routes;
+use crate::routing::{self, Routed, Source};
+use crate::value::{self, Decoder, Value, ValueError};
 use crate::watchdog::Watchdog;
 use crate::{
-    Action, Budget, Channel, DropCounts, DropReason, Identity, Inbox, Permissions, QueueLimits, Subscriber,
-    SubscriberOptions,
+    Action, Budget, Channel, DropCounts, DropReason, Event, Identity, Inbox, Permissions, QueueLimits, QueueRule,
+    Route, Subscriber, SubscriberOptions,
 };
 
 /// Drops are logged at most this often.
@@ -24,11 +27,23 @@ pub struct HubOptions {
     pub memory_budget: usize,
     /// Who may publish and subscribe; `None` allows everything.
     pub permissions: Option<Arc<dyn Permissions>>,
+    /// What is republished under other subjects.
+    pub routes: Vec<Route>,
+    /// Queue limits by subject. The first that matches applies.
+    pub queue_rules: Vec<QueueRule>,
+    /// How to read bodies that are not plain bytes.
+    pub decoders: Vec<Decoder>,
 }
 
 impl Default for HubOptions {
     fn default() -> Self {
-        Self { memory_budget: 256 << 20, permissions: None }
+        Self {
+            memory_budget: 256 << 20,
+            permissions: None,
+            routes: Vec::new(),
+            queue_rules: Vec::new(),
+            decoders: Vec::new(),
+        }
     }
 }
 
@@ -43,6 +58,9 @@ struct Shared {
     router: RwLock<Router>,
     budget: Budget,
     permissions: Option<Arc<dyn Permissions>>,
+    routes: Routes,
+    queue_rules: Vec<QueueRule>,
+    decoders: Vec<Decoder>,
     watchdog: Watchdog,
     drops: Mutex<DropLog>,
     last_logged: Mutex<Option<Instant>>,
@@ -59,6 +77,9 @@ impl Hub {
             router: RwLock::default(),
             budget: Budget::new(options.memory_budget),
             permissions: options.permissions,
+            routes: Routes::new(options.routes),
+            queue_rules: options.queue_rules,
+            decoders: options.decoders,
             watchdog: Watchdog::default(),
             drops: Mutex::default(),
             last_logged: Mutex::default(),
@@ -79,6 +100,11 @@ impl Hub {
     /// Every subscriber that can still be routed to.
     pub fn subscribers(&self) -> Vec<Subscriber> {
         self.0.router.read().subscribers()
+    }
+
+    /// Decodes an event's body, whatever its format.
+    pub fn value_of(&self, event: &Event<'_>) -> Result<Value, ValueError> {
+        value::decode(&self.0.decoders, event)
     }
 
     /// All the events ever dropped, by any channel or subscriber.
@@ -143,22 +169,53 @@ impl Hub {
         &self.0.watchdog
     }
 
-    pub(crate) fn allows<'a>(
-        &self,
-        who: &Identity,
-        action: Action,
-        subjects: impl IntoIterator<Item = &'a [u8]>,
-    ) -> bool {
+    /// Whether `who` may perform `action` on all of `subjects`. Publishing and subscribing check this themselves.
+    #[inline]
+    pub fn allows<'a>(&self, who: &Identity, action: Action, subjects: impl IntoIterator<Item = &'a [u8]>) -> bool {
         let permissions = self.0.permissions.as_ref();
         permissions.is_none_or(|rules| subjects.into_iter().all(|subject| rules.allows(who, action, subject)))
     }
 
-    pub(crate) fn route(&self, block: &Arc<Block>, channel: Option<&Channel>) -> Routed {
-        let mut routed = self.0.router.read().route(block, channel, &self.0.budget);
+    /// Which queue rule applies to `subject`, from 1; 0 for none.
+    #[inline]
+    pub(crate) fn queue_rule_for(&self, subject: &[u8]) -> u16 {
+        let mut rules = self.0.queue_rules.iter().zip(1..=u16::MAX);
+        rules.find_map(|(rule, number)| rule.pattern.matches(subject).then_some(number)).unwrap_or(0)
+    }
+
+    pub(crate) fn queue_rule(&self, number: u16) -> Option<&QueueLimits> {
+        Some(&self.0.queue_rules[usize::from(number.checked_sub(1)?)].limits)
+    }
+
+    /// `block` with the copies that routes make of its events, if they make any.
+    pub(crate) fn apply_routes(&self, block: &Block) -> Option<Arc<Block>> {
+        let (expanded, failed) = self.0.routes.expand(block, &self.0.decoders)?;
+        if !failed.is_empty() {
+            let why = "a copy's subject is too long, or there are too many copies";
+            self.report_drops(
+                &"routes".into(),
+                DropReason::Refused,
+                why,
+                &[Run::whole(Block::new(failed, &self.0.budget))],
+            );
+        }
+        Some(Block::new(expanded, &self.0.budget))
+    }
+
+    pub(crate) fn route(&self, block: &Arc<Block>, source: Source<'_>) -> Routed {
+        let mut routed = routing::route(self, &self.0.router.read(), block, source);
+        for (subscriber, tag) in routed.spent.drain(..) {
+            self.0.router.write().remove_if_spent(&subscriber, tag);
+        }
         for (subscriber, runs) in routed.rejected.drain(..) {
             self.report_drops(&subscriber.options().name, DropReason::QueueFull, "", &runs);
         }
         routed
+    }
+
+    pub(crate) fn log_drop(&self, owner: &Arc<str>, reason: DropReason, detail: &str, events: usize) {
+        self.0.drops.lock().record(owner, reason, detail, events);
+        self.0.watchdog.alert();
     }
 
     /// The caller has counted `runs` as its own drops, and holds no router or subscriber lock.
@@ -167,11 +224,13 @@ impl Hub {
         if events == 0 {
             return;
         }
-        self.0.drops.lock().record(owner, reason, detail, events);
-        self.0.watchdog.alert();
-        if self.0.router.read().has_interest_below(&DEAD_LETTER_TOKENS) {
+        self.log_drop(owner, reason, detail, events);
+        if self.0.routes.reach_below(&DEAD_LETTER_TOKENS)
+            || self.0.router.read().trie.reaches_below(&DEAD_LETTER_TOKENS)
+        {
             drops::dead_letters(owner, reason, detail, runs, |batch| {
-                self.route(&Block::new(batch, &self.0.budget), None);
+                let block = Block::new(batch, &self.0.budget);
+                self.route(&self.apply_routes(&block).unwrap_or(block), Source::Broker);
             });
         }
     }

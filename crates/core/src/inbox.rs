@@ -2,7 +2,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use crate::block::{Block, Run};
+use crate::block::Run;
 use crate::{DropReason, Event, Format, Load, Subscriber};
 
 /// The receiving end of a subscriber's queue. Dropping it closes the subscriber.
@@ -41,7 +41,7 @@ impl Inbox {
         Parcel(&self.hand)
     }
 
-    /// Records that the parcel's first `count` events arrived.
+    /// Records that the parcel's first `count` events arrived. Even with none, it counts as progress.
     pub fn delivered(&mut self, count: usize) {
         let mut load = Load::default();
         self.remove(count, |run| load += run.load());
@@ -100,35 +100,43 @@ impl<'a> Parcel<'a> {
     /// The events, in order.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Delivery<'a>> + use<'a> {
-        self.0
-            .iter()
-            .flat_map(|Run { block, span }| span.events.clone().map(|index| Delivery { block, index, tag: span.tag }))
+        self.0.iter().flat_map(|run| run.span.events.clone().map(move |index| Delivery { run, index }))
     }
 }
 
 /// One event on its way to one subscription.
 #[derive(Clone, Copy)]
 pub struct Delivery<'a> {
-    block: &'a Arc<Block>,
+    run: &'a Run,
     index: u32,
-    tag: u32,
 }
 
 impl<'a> Delivery<'a> {
     /// The event.
     #[inline]
     pub fn event(&self) -> Event<'a> {
-        self.block.get(self.index)
+        self.run.block.get(self.index)
     }
 
     /// The tag of the subscription that it matched.
     pub fn tag(&self) -> u32 {
-        self.tag
+        self.run.span.tag
+    }
+
+    /// Whether this is the same event as the delivery before, for another subscription. A parcel
+    /// never begins with such a one.
+    pub fn is_repeat(&self) -> bool {
+        self.run.span.repeats && self.index == self.run.span.events.start
+    }
+
+    /// How many events the queue had no room for between the one before and this.
+    pub fn missed(&self) -> u32 {
+        if self.index == self.run.span.events.start { self.run.missed } else { 0 }
     }
 
     /// The body converted to `format`. The first subscriber to ask runs `encode`, and the others
     /// share the result.
     pub fn encoded<E>(&self, format: Format, encode: impl FnOnce() -> Result<Vec<u8>, E>) -> Result<Arc<[u8]>, E> {
-        self.block.encoded(self.index, format, encode)
+        self.run.block.encoded(self.index, format, encode)
     }
 }

@@ -2,6 +2,7 @@ use std::iter::Sum;
 use std::ops::{Add, AddAssign, SubAssign};
 
 use crate::Budget;
+use crate::subject::Pattern;
 
 /// An amount of queued traffic. Bytes include a small overhead for each event.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -85,4 +86,13 @@ impl QueueLimits {
     pub(crate) fn capacity(&self, budget: &Budget) -> Load {
         Load { events: self.events.unwrap_or(usize::MAX), bytes: self.bytes.min(budget.allowance()) }
     }
+}
+
+/// Other limits for some subjects: any subscriber's queue takes these events only within them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QueueRule {
+    /// The subjects.
+    pub pattern: Pattern,
+    /// The limits, which apply to all that the queue holds.
+    pub limits: QueueLimits,
 }

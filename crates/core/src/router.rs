@@ -1,33 +1,36 @@
-use std::cell::Cell;
+//! The table of subscribers and subscriptions.
+
 use std::collections::hash_map;
-use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use foldhash::HashMap;
 use slab::Slab;
 
-use crate::block::{Block, Run, Span};
+use crate::filter::Selector;
 use crate::subject::Pattern;
 use crate::trie::Trie;
-use crate::{Budget, Channel, NodeId, Subscriber};
+use crate::{NodeId, Subscriber};
 
 /// The most subscriptions that one subscriber may have.
 const SUBSCRIPTIONS_MAX: usize = 1 << 20;
-/// Scratch space kept for each subscriber slot, in spans.
-const SPANS_KEPT_MAX: usize = 64;
 
 /// What a subscriber wants to receive.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Subscription {
     /// The subjects.
     pub pattern: Pattern,
+    /// Of all the matching subscriptions in one group, a single one gets each event.
+    pub group: Option<Box<[u8]>>,
+    /// Which events it wants of those.
+    pub filter: Option<Arc<dyn Selector>>,
     /// The node that these events are passed on to. Those that have been there do not match.
     pub toward: Option<NodeId>,
 }
 
 impl From<Pattern> for Subscription {
     fn from(pattern: Pattern) -> Self {
-        Self { pattern, toward: None }
+        Self { pattern, group: None, filter: None, toward: None }
     }
 }
 
@@ -48,74 +51,48 @@ pub enum SubscribeError {
     Closed,
 }
 
-/// Every subscriber and subscription. Publishers share it for reading, one batch at a time.
+/// Publishers share it for reading, one batch at a time.
 #[derive(Default)]
 pub(crate) struct Router {
-    trie: Trie<Entry>,
-    members: Slab<Member>,
+    pub(crate) trie: Trie<Entry>,
+    pub(crate) members: Slab<Member>,
 }
 
-struct Member {
-    subscriber: Subscriber,
+pub(crate) struct Member {
+    pub(crate) subscriber: Subscriber,
+    /// A channel whose events it does not want.
+    pub(crate) deaf_to: Option<u64>,
     patterns: HashMap<u32, Pattern>,
 }
 
-/// A subscription in the trie. Lists are sorted by slot and tag, to find one to remove.
-struct Entry {
-    slot: u32,
-    tag: u32,
-    toward: Option<NodeId>,
+/// A subscription in the trie. Lists are sorted by slot and tag, to find one to change.
+pub(crate) struct Entry {
+    pub(crate) slot: u32,
+    pub(crate) tag: u32,
+    pub(crate) matched: AtomicU64,
+    /// Most subscriptions have none, and take a whole range of events at once.
+    pub(crate) conditions: Option<Box<Conditions>>,
 }
 
-/// What routing one block did.
 #[derive(Default)]
-pub(crate) struct Routed {
-    /// How many subscribers now hold the channel.
-    pub(crate) holds: usize,
-    /// How many events matched no subscription.
-    pub(crate) unmatched: usize,
-    /// Events that a subscriber did not take, to report once the router is unlocked.
-    pub(crate) rejected: Vec<(Subscriber, Vec<Run>)>,
-}
-
-/// Each subscriber's part of the block being routed.
-#[derive(Default)]
-struct Shares {
-    by_slot: Vec<Vec<Span>>,
-    used_slots: Vec<u32>,
-}
-
-thread_local! {
-    /// Kept between batches so that routing does not allocate.
-    static SHARES: Cell<Shares> = Cell::default();
-}
-
-impl Shares {
-    #[inline]
-    fn add(&mut self, entry: &Entry, events: Range<u32>) {
-        let spans = &mut self.by_slot[entry.slot as usize];
-        match spans.last_mut() {
-            Some(last) if last.tag == entry.tag && last.events.end == events.start => {
-                last.events.end = events.end;
-                return;
-            }
-            Some(_) => {}
-            None => self.used_slots.push(entry.slot),
-        }
-        spans.push(Span { events, tag: entry.tag });
-    }
+pub(crate) struct Conditions {
+    pub(crate) group: Option<Box<[u8]>>,
+    pub(crate) filter: Option<Arc<dyn Selector>>,
+    pub(crate) toward: Option<NodeId>,
+    /// It ends when `matched` reaches this.
+    pub(crate) matches_max: Option<u64>,
 }
 
 impl Router {
     pub(crate) fn join(&mut self, make: impl FnOnce(usize) -> Subscriber) -> Subscriber {
         let subscriber = make(self.members.vacant_key());
-        self.members.insert(Member { subscriber: subscriber.clone(), patterns: HashMap::default() });
+        self.members.insert(Member { subscriber: subscriber.clone(), deaf_to: None, patterns: HashMap::default() });
         subscriber
     }
 
     pub(crate) fn leave(&mut self, subscriber: &Subscriber) {
         for (tag, pattern) in self.members.remove(subscriber.slot()).patterns {
-            self.remove_entry(&pattern, subscriber.slot() as u32, tag);
+            edit_entry(&mut self.trie, &pattern, subscriber, tag, |_| false);
         }
     }
 
@@ -123,90 +100,98 @@ impl Router {
         self.members.iter().map(|(_, member)| member.subscriber.clone()).collect()
     }
 
+    pub(crate) fn set_deaf_to(&mut self, subscriber: &Subscriber, channel: Option<u64>) {
+        member_of(&mut self.members, subscriber).into_iter().for_each(|member| member.deaf_to = channel);
+    }
+
     pub(crate) fn subscribe(
         &mut self,
         subscriber: &Subscriber,
         tag: u32,
-        Subscription { pattern, toward }: Subscription,
+        wanted: Subscription,
     ) -> Result<(), SubscribeError> {
-        let patterns = patterns_of(&mut self.members, subscriber).ok_or(SubscribeError::Closed)?;
+        let Subscription { pattern, group, filter, toward } = wanted;
+        let patterns = &mut member_of(&mut self.members, subscriber).ok_or(SubscribeError::Closed)?.patterns;
         if patterns.len() >= SUBSCRIPTIONS_MAX {
             return Err(SubscribeError::TooMany);
         }
         let hash_map::Entry::Vacant(vacancy) = patterns.entry(tag) else {
             return Err(SubscribeError::TagInUse);
         };
-        let slot = subscriber.slot() as u32;
+        let plain = group.is_none() && filter.is_none() && toward.is_none();
+        let conditions = (!plain).then(|| Box::new(Conditions { group, filter, toward, matches_max: None }));
+        let entry = Entry { slot: subscriber.slot() as u32, tag, matched: AtomicU64::new(0), conditions };
         self.trie.edit(vacancy.insert(pattern), |list| {
-            list.insert(position(list, slot, tag), Entry { slot, tag, toward });
+            // Most lists never hold a second.
+            list.reserve_exact(list.is_empty().into());
+            list.insert(position(list, subscriber, tag), entry);
         });
         Ok(())
     }
 
-    pub(crate) fn unsubscribe(&mut self, subscriber: &Subscriber, tag: u32) {
-        if let Some(pattern) = patterns_of(&mut self.members, subscriber).and_then(|patterns| patterns.remove(&tag)) {
-            self.remove_entry(&pattern, subscriber.slot() as u32, tag);
-        }
-    }
-
-    fn remove_entry(&mut self, pattern: &Pattern, slot: u32, tag: u32) {
-        self.trie.edit(pattern, |list| {
-            list.remove(position(list, slot, tag));
-        });
-    }
-
-    pub(crate) fn has_interest_below(&self, prefix: &[&[u8]]) -> bool {
-        self.trie.reaches_below(prefix)
-    }
-
-    /// Hands each subscriber its share of `block` in one step. A full subscriber may hold
-    /// `channel`; with none to hold, it rejects.
-    pub(crate) fn route(&self, block: &Arc<Block>, channel: Option<&Channel>, budget: &Budget) -> Routed {
-        let mut shares = SHARES.try_with(Cell::take).unwrap_or_default();
-        if shares.by_slot.len() < self.members.capacity() {
-            shares.by_slot.resize_with(self.members.capacity(), Vec::new);
-        }
-        let mut routed = Routed { unmatched: self.divide(block, &mut shares), ..Routed::default() };
-        for slot in shares.used_slots.drain(..) {
-            let spans = &mut shares.by_slot[slot as usize];
-            let compacted = block.compact(spans, budget);
-            let block = compacted.as_ref().unwrap_or(block);
-            let runs = spans.drain(..).map(|span| Run { block: block.clone(), span });
-            self.members[slot as usize].subscriber.offer(runs, channel, &mut routed);
-            spans.shrink_to(SPANS_KEPT_MAX);
-        }
-        let _ = SHARES.try_with(|kept| kept.set(shares));
-        routed
-    }
-
-    /// Fills `shares`, and returns the number of events that nobody wants.
-    fn divide(&self, block: &Block, shares: &mut Shares) -> usize {
-        let mut lists = Vec::new();
-        let mut unmatched = 0;
-        for (subject, events) in block.stretches() {
-            lists.clear();
-            self.trie.find(subject, &mut lists);
-            for index in events {
-                let mut matched = false;
-                for entry in lists.iter().copied().flatten() {
-                    if entry.toward.is_none_or(|node| !block.get(index).via.contains(&node)) {
-                        shares.add(entry, index..index + 1);
-                        matched = true;
-                    }
-                }
-                unmatched += usize::from(!matched);
+    /// Ends a subscription once it has matched `count` events since it began. Returns whether it lives on.
+    pub(crate) fn unsubscribe_after(&mut self, subscriber: &Subscriber, tag: u32, count: u64) -> bool {
+        let Some(hash_map::Entry::Occupied(known)) =
+            member_of(&mut self.members, subscriber).map(|member| member.patterns.entry(tag))
+        else {
+            return false;
+        };
+        let lives = edit_entry(&mut self.trie, known.get(), subscriber, tag, |entry| {
+            let lives = entry.matched.load(Relaxed) < count;
+            if lives {
+                entry.conditions.get_or_insert_default().matches_max = Some(count);
             }
+            lives
+        });
+        if !lives {
+            known.remove();
         }
-        unmatched
+        lives
+    }
+
+    pub(crate) fn is_subscribed(&self, subscriber: &Subscriber, tag: u32) -> bool {
+        let member = self.members.get(subscriber.slot());
+        member.is_some_and(|member| member.subscriber == *subscriber && member.patterns.contains_key(&tag))
+    }
+
+    /// Ends a subscription if it has reached its count. Its tag may have a new owner by now.
+    pub(crate) fn remove_if_spent(&mut self, subscriber: &Subscriber, tag: u32) {
+        if let Some(hash_map::Entry::Occupied(known)) =
+            member_of(&mut self.members, subscriber).map(|member| member.patterns.entry(tag))
+            && !edit_entry(&mut self.trie, known.get(), subscriber, tag, |entry| {
+                let most = entry.conditions.as_ref().and_then(|conditions| conditions.matches_max);
+                most.is_none_or(|most| entry.matched.load(Relaxed) < most)
+            })
+        {
+            known.remove();
+        }
     }
 }
 
 /// Slots are reused, so a closed subscriber's handle must not reach its successor.
-fn patterns_of<'a>(members: &'a mut Slab<Member>, subscriber: &Subscriber) -> Option<&'a mut HashMap<u32, Pattern>> {
-    let member = members.get_mut(subscriber.slot())?;
-    (member.subscriber == *subscriber).then_some(&mut member.patterns)
+fn member_of<'a>(members: &'a mut Slab<Member>, subscriber: &Subscriber) -> Option<&'a mut Member> {
+    members.get_mut(subscriber.slot()).filter(|member| member.subscriber == *subscriber)
 }
 
-fn position(list: &[Entry], slot: u32, tag: u32) -> usize {
-    list.partition_point(|entry| (entry.slot, entry.tag) < (slot, tag))
+fn position(list: &[Entry], subscriber: &Subscriber, tag: u32) -> usize {
+    list.partition_point(|entry| (entry.slot, entry.tag) < (subscriber.slot() as u32, tag))
+}
+
+/// Removes an entry unless `keep` says otherwise, and returns what it said.
+fn edit_entry(
+    trie: &mut Trie<Entry>,
+    pattern: &Pattern,
+    subscriber: &Subscriber,
+    tag: u32,
+    keep: impl FnOnce(&mut Entry) -> bool,
+) -> bool {
+    let mut kept = false;
+    trie.edit(pattern, |list| {
+        let index = position(list, subscriber, tag);
+        kept = keep(&mut list[index]);
+        if !kept {
+            list.remove(index);
+        }
+    });
+    kept
 }

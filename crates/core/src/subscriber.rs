@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::block::Run;
-use crate::router::Routed;
+use crate::block::{Block, Run};
+use crate::routing::{Routed, Source};
 use crate::{
-    Action, Channel, Charge, DropCounts, DropReason, Hub, Identity, Load, Overflow, QueueLimits, SubscribeError,
+    Action, Batch, Channel, Charge, DropCounts, DropReason, Hub, Identity, Load, Overflow, QueueLimits, SubscribeError,
     Subscription,
 };
 
@@ -93,8 +93,10 @@ struct State {
     ring: Charge,
     /// `runs` and what the inbox has taken but not settled.
     queued: Load,
-    /// Channels that put this queue over its limit and are waiting for it to come back under.
-    holding: Vec<Channel>,
+    /// Channels that put this queue over a limit, by queue rule, and wait for it to come back under.
+    holding: Vec<(Channel, u16)>,
+    /// Events rejected since the last that was queued.
+    missed: u32,
     watched: bool,
     probe_wanted: bool,
     wake_on_events: Option<Waker>,
@@ -120,6 +122,7 @@ impl Subscriber {
             ring: hub.budget().charge(0),
             queued: Load::default(),
             holding: Vec::new(),
+            missed: 0,
             watched: false,
             probe_wanted: false,
             wake_on_events: None,
@@ -148,7 +151,28 @@ impl Subscriber {
 
     /// Ends the subscription with `tag`, if there is one. Its queued events stay queued.
     pub fn unsubscribe(&self, tag: u32) {
-        self.0.hub.router().write().unsubscribe(self, tag);
+        self.unsubscribe_after(tag, 0);
+    }
+
+    /// Ends the subscription with `tag` once it has matched `count` events since it began.
+    /// Returns whether it lives on for now.
+    pub fn unsubscribe_after(&self, tag: u32, count: u64) -> bool {
+        self.0.hub.router().write().unsubscribe_after(self, tag, count)
+    }
+
+    /// Whether it has a subscription with `tag`.
+    pub fn is_subscribed(&self, tag: u32) -> bool {
+        self.0.hub.router().read().is_subscribed(self, tag)
+    }
+
+    /// Keeps what is published through `channel` from it, or with `None` stops doing so.
+    pub fn set_deaf_to(&self, channel: Option<&Channel>) {
+        self.0.hub.router().write().set_deaf_to(self, channel.map(Channel::id));
+    }
+
+    /// Routes `batch` to this subscriber's matching subscriptions and to nobody else's.
+    pub fn notify(&self, batch: Batch) {
+        self.0.hub.route(&Block::new(batch, self.0.hub.budget()), Source::NoticeFor(self));
     }
 
     /// Switches between [`Status::Active`] and [`Status::Inactive`].
@@ -196,6 +220,11 @@ impl Subscriber {
         self.drop_runs(state, reason, "", &runs);
     }
 
+    /// What is waiting or being delivered.
+    pub fn queued(&self) -> Load {
+        self.0.state.lock().queued
+    }
+
     /// The counters now.
     pub fn stats(&self) -> SubscriberStats {
         let state = self.0.state.lock();
@@ -227,37 +256,39 @@ impl Subscriber {
     /// Queues one block's share. A blocking queue takes all of it, and if that puts it over its
     /// limit, holds the channel until it is back under. So no share is ever offered twice.
     pub(crate) fn offer(&self, runs: impl Iterator<Item = Run>, channel: Option<&Channel>, routed: &mut Routed) {
-        let limits = &self.0.options.queue;
         let mut guard = self.0.state.lock();
         let state = &mut *guard;
-        let holdable = channel.filter(|_| limits.overflow == Overflow::Block && state.status == Status::Active);
-        let mut refused = Vec::new();
+        let holdable = channel.filter(|_| state.status == Status::Active);
+        let (mut refused, mut full_rule, mut broken_rule) = (Vec::new(), None, None);
         for mut run in runs {
-            let offered = run.span.events.len() as u32;
+            let (offered, rule) = (run.span.events.len() as u32, run.span.rule);
+            let blocks = holdable.is_some() && self.limits(rule).overflow == Overflow::Block;
             state.matched += u64::from(offered);
-            let taken = match holdable {
-                Some(_) => offered,
-                None if !refused.is_empty() => 0,
-                None => {
-                    let room = limits.capacity(self.0.hub.budget()).less(state.queued);
-                    run.count_within(room).max((state.queued.events == 0).into())
+            let taken = match blocks {
+                true => offered,
+                false if full_rule == Some(rule) => 0,
+                false => {
+                    run.count_within(self.capacity(rule).less(state.queued)).max((state.queued.events == 0).into())
                 }
             };
             if taken == offered {
                 state.push(run);
-                continue;
+            } else {
+                if taken > 0 {
+                    state.push(run.split_to(taken));
+                }
+                state.dropped.add(DropReason::QueueFull, run.span.events.len());
+                state.missed = state.missed.saturating_add(offered - taken);
+                refused.push(run);
+                full_rule = Some(rule);
             }
-            if taken > 0 {
-                state.push(run.split_to(taken));
+            if blocks && broken_rule.is_none() && self.is_over_limit(state, rule) {
+                broken_rule = Some(rule);
             }
-            state.dropped.add(DropReason::QueueFull, run.span.events.len());
-            refused.push(run);
         }
         state.ring.set(state.runs.capacity() * size_of::<Run>());
-        if let Some(channel) = holdable
-            && self.is_over_limit(state)
-        {
-            state.holding.push(channel.clone());
+        if let Some((channel, rule)) = holdable.zip(broken_rule) {
+            state.holding.push((channel.clone(), rule));
             routed.holds += 1;
             if !std::mem::replace(&mut state.watched, true) {
                 self.0.hub.watchdog().watch(self.clone());
@@ -271,7 +302,7 @@ impl Subscriber {
         }
     }
 
-    /// Moves at least one event and at most `limit` into `hand`, or none for a probe.
+    /// Moves about `limit` into `hand`: at least one event, with all its copies, or none for a probe.
     pub(crate) fn poll_take(
         &self,
         context: &mut Context<'_>,
@@ -281,7 +312,7 @@ impl Subscriber {
         let state = &mut *self.0.state.lock();
         let mut room = limit;
         while let Some(run) = state.runs.front_mut() {
-            let count = run.count_within(room).max(hand.is_empty().into());
+            let count = run.count_within(room).max((hand.is_empty() || run.span.repeats).into());
             if (count as usize) < run.span.events.len() {
                 hand.extend((count > 0).then(|| run.split_to(count)));
                 break;
@@ -337,23 +368,38 @@ impl Subscriber {
         self.unlock_and_release(state);
     }
 
-    fn is_over_limit(&self, state: &State) -> bool {
-        state.queued.events > 1 && !state.queued.is_within(self.0.options.queue.capacity(self.0.hub.budget()))
+    fn limits(&self, rule: u16) -> &QueueLimits {
+        self.0.hub.queue_rule(rule).unwrap_or(&self.0.options.queue)
     }
 
-    /// Lets the held channels go on if there is room again, or if this subscriber may not block.
+    fn capacity(&self, rule: u16) -> Load {
+        self.limits(rule).capacity(self.0.hub.budget())
+    }
+
+    fn is_over_limit(&self, state: &State, rule: u16) -> bool {
+        state.queued.events > 1 && !state.queued.is_within(self.capacity(rule))
+    }
+
+    /// Lets held channels go on if there is room for them again, or if this subscriber may not block.
     fn unlock_and_release(&self, mut state: MutexGuard<'_, State>) {
-        if state.holding.is_empty() || state.status == Status::Active && self.is_over_limit(&state) {
+        if state.holding.is_empty() {
             return;
         }
-        let channels = std::mem::take(&mut state.holding);
+        let mut holding = std::mem::take(&mut state.holding);
+        let may_go =
+            |(_, rule): &mut (Channel, u16)| state.status != Status::Active || !self.is_over_limit(&state, *rule);
+        let released: Vec<_> = holding.extract_if(.., may_go).collect();
+        state.holding = holding;
         drop(state);
-        channels.iter().for_each(Channel::release);
+        released.iter().for_each(|(channel, _)| channel.release());
     }
 }
 
 impl State {
-    fn push(&mut self, run: Run) {
+    fn push(&mut self, mut run: Run) {
+        run.missed = std::mem::take(&mut self.missed);
+        // The copy that it would repeat is one of those missed.
+        run.span.repeats &= run.missed == 0;
         self.queued += run.load();
         self.runs.push_back(run);
     }

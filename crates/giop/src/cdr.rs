@@ -6,6 +6,7 @@
 #[error("{0}")]
 pub struct Malformed(pub &'static str);
 
+pub(crate) const BAD_BOOLEAN: Malformed = Malformed("a boolean is neither 0 nor 1");
 pub(crate) const TRUNCATED: Malformed = Malformed("the data ends too soon");
 
 /// A place in a joined message where a fragment began whose alignment does not follow on.
@@ -62,7 +63,7 @@ impl<'a> Reader<'a> {
     pub fn boolean(&mut self) -> Result<bool, Malformed> {
         match self.u8()? {
             flag @ (0 | 1) => Ok(flag == 1),
-            _ => Err(Malformed("a boolean is neither 0 nor 1")),
+            _ => Err(BAD_BOOLEAN),
         }
     }
 

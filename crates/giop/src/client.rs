@@ -8,7 +8,6 @@ use std::task::{Context, Poll, Waker, ready};
 use bellwire_core::Location;
 use bellwire_net::{Link, Shell, dial};
 
-use crate::any::AnyError;
 use crate::codeset::Choice;
 use crate::framer::{Framer, Kind, Message};
 use crate::message::{Addressing, Reply, RequestHead, status};
@@ -35,8 +34,8 @@ pub enum CallError {
     #[error("the server answered with a GIOP MessageError")]
     Rejected,
     /// The arguments have no form that the server can read.
-    #[error(transparent)]
-    Unconvertible(AnyError),
+    #[error("{0}")]
+    Unconvertible(String),
     /// The request was sent, and what became of it is unknown.
     #[error("{0}")]
     NoAnswer(String),
@@ -68,7 +67,8 @@ impl Deref for Body<'_> {
 /// What a call sends. It is asked once the connection is known, and again if that changes.
 pub trait Arguments {
     /// The arguments for a receiver of `text`. `phase` is where they must start, if that is fixed.
-    fn encode(&self, text: TextEncoding, phase: Option<u8>) -> Result<Body<'_>, AnyError>;
+    /// The error says why it cannot have them.
+    fn encode(&self, text: TextEncoding, phase: Option<u8>) -> Result<Body<'_>, String>;
 
     /// Writes service contexts, and returns how many.
     fn write_contexts(&self, _writer: &mut Writer<'_>) -> u32 {
@@ -78,7 +78,7 @@ pub trait Arguments {
 
 /// No arguments.
 impl Arguments for () {
-    fn encode(&self, _: TextEncoding, _: Option<u8>) -> Result<Body<'_>, AnyError> {
+    fn encode(&self, _: TextEncoding, _: Option<u8>) -> Result<Body<'_>, String> {
         Ok(Body { borrowed: &[], made: None, little_endian: true, phase: 0 })
     }
 }

@@ -1,5 +1,8 @@
 //! How text is encoded on one connection.
 
+use std::borrow::Cow;
+
+use crate::any::AnyError;
 use crate::{Malformed, Reader, Writer};
 
 const ASCII: u32 = 0x0001_0020;
@@ -33,6 +36,22 @@ impl Charset {
         [Self::Latin1, Self::Utf8].into_iter().find(|charset| charset.id() == id)
     }
 
+    /// `bytes` have been checked to be text in this charset.
+    pub(crate) fn decode(self, bytes: &[u8]) -> Cow<'_, str> {
+        match self {
+            Self::Latin1 if !bytes.is_ascii() => bytes.iter().copied().map(char::from).collect(),
+            _ => String::from_utf8_lossy(bytes),
+        }
+    }
+
+    pub(crate) fn encode(self, text: &str) -> Result<Cow<'_, [u8]>, AnyError> {
+        if self == Self::Utf8 || text.is_ascii() {
+            return Ok(text.as_bytes().into());
+        }
+        let latin: Result<_, _> = text.chars().map(u8::try_from).collect();
+        latin.map_err(|_| AnyError::Unconvertible("a string has letters that Latin-1 lacks"))
+    }
+
     pub(crate) fn other(self) -> Self {
         match self {
             Self::Latin1 => Self::Utf8,
@@ -51,6 +70,25 @@ pub enum WideForm {
 }
 
 impl WideForm {
+    pub(crate) fn write_char(self, writer: &mut Writer<'_>, unit: u16) {
+        match self {
+            Self::Units => writer.u16(unit),
+            Self::Bytes => writer.u8(2).raw(&unit.to_be_bytes()),
+        };
+    }
+
+    pub(crate) fn write_text(self, writer: &mut Writer<'_>, units: impl ExactSizeIterator<Item = u16> + Clone) {
+        if self == Self::Units {
+            writer.u32(units.len() as u32 + 1);
+            units.fold(writer, Writer::u16).u16(0);
+            return;
+        }
+        // Text that starts like a byte order mark needs a real one before it.
+        let mark = matches!(units.clone().next(), Some(0xFEFF | 0xFFFE)).then_some(0xFEFF);
+        writer.u32(2 * (units.len() + mark.iter().len()) as u32);
+        mark.into_iter().chain(units).fold(writer, |writer, unit| writer.raw(&unit.to_be_bytes()));
+    }
+
     pub(crate) fn of_version(minor: u8) -> Option<Self> {
         [None, Some(Self::Units), Some(Self::Bytes)][usize::from(minor.min(2))]
     }

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::net::IpAddr;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
@@ -82,8 +82,7 @@ struct Connection {
     silent_since: Option<Instant>,
 }
 
-pub(crate) async fn serve(orb: Orb, Accepted { link, client, reached }: Accepted) {
-    let mut stopped = pin!(orb.stopped());
+pub(crate) async fn serve(orb: Orb, Accepted { link, client, reached, mut stopped }: Accepted) {
     let inbound = orb.shell().inbound();
     let mut connection = Connection {
         link,
@@ -121,7 +120,7 @@ pub(crate) async fn serve(orb: Orb, Accepted { link, client, reached }: Accepted
         let header = Header { minor: session.minor.unwrap_or(0), little_endian: false, kind };
         write_message(&mut link.output(), header, 0, |_| ());
     }
-    link.close().await;
+    link.close(Link::LINGER).await;
 }
 
 impl Connection {

@@ -11,6 +11,7 @@ mod codeset;
 mod connection;
 mod exception;
 mod framer;
+pub mod idl;
 mod message;
 mod orb;
 mod reference;

@@ -6,10 +6,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use bellwire_core::Identity;
-use bellwire_net::{Complaints, Endpoint, HostPort, Listener, Shell};
+use bellwire_net::{Acceptor, Complaints, Endpoint, HostPort, Listener, Shell};
 use foldhash::HashMap;
 use parking_lot::RwLock;
-use tokio::sync::watch;
 
 use crate::message::Contexts;
 use crate::{Charset, Exception, ObjectRef, Reader, TextEncoding, Writer, connection};
@@ -86,12 +85,11 @@ pub(crate) struct Shared {
     pub(crate) complaints: Complaints,
     endpoints: Vec<Endpoint>,
     objects: RwLock<HashMap<Vec<u8>, Arc<dyn Servant>>>,
-    stopping: watch::Sender<bool>,
 }
 
 impl Orb {
     /// Makes an ORB whose references will name `listeners`. Activate the objects that clients
-    /// expect to find, and then call [`serve`](Self::serve).
+    /// expect to find, and then give the listeners its [`acceptor`](Self::acceptor).
     pub fn new(shell: &Shell, listeners: &[Listener], options: OrbOptions) -> io::Result<Self> {
         let endpoints = listeners.iter().map(Listener::advertised).collect::<io::Result<Vec<_>>>()?.concat();
         Ok(Self(Arc::new(Shared {
@@ -100,20 +98,14 @@ impl Orb {
             complaints: Complaints::default(),
             endpoints,
             objects: RwLock::default(),
-            stopping: watch::Sender::new(false),
         })))
     }
 
-    /// Accepts connections on `listener` until [`stop`](Self::stop).
-    pub fn serve(&self, listener: Listener) {
+    /// What serves this ORB's connections. When it is stopped, each closes in good order once its
+    /// requests are answered.
+    pub fn acceptor(&self) -> Acceptor {
         let orb = self.clone();
-        listener.accept(&self.0.shell, self.stopped(), move |accepted| connection::serve(orb.clone(), accepted));
-    }
-
-    /// Forgets every object, and closes each connection in good order once its requests are answered.
-    pub fn stop(&self) {
-        self.0.stopping.send_replace(true);
-        let _objects = std::mem::take(&mut *self.0.objects.write());
+        Acceptor::new(&self.0.shell, &[], move |accepted| connection::serve(orb.clone(), accepted))
     }
 
     /// Serves `servant` under `key`.
@@ -158,10 +150,5 @@ impl Orb {
         let objects = self.0.objects.read();
         // TAO 2.2 leaves the separator of `corbaloc:uiop:path|key` in the key.
         objects.get(key).or_else(|| objects.get(key.strip_prefix(b"|")?)).cloned()
-    }
-
-    pub(crate) fn stopped(&self) -> impl Future<Output = ()> + Send + use<> {
-        let mut stopping = self.0.stopping.subscribe();
-        async move { drop(stopping.wait_for(|&stopping| stopping).await) }
     }
 }

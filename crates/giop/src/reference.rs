@@ -58,6 +58,11 @@ impl ObjectRef {
         Ok((!profiles.is_empty()).then(|| Self(Ior { type_id: type_id(), profiles })))
     }
 
+    /// Writes nil.
+    pub fn write_nil(writer: &mut Writer<'_>) {
+        writer.string("").u32(0);
+    }
+
     /// Writes the reference, with every profile that it came with.
     pub fn write(&self, writer: &mut Writer<'_>) {
         writer.string(&self.0.type_id).u32(self.0.profiles.len() as u32);

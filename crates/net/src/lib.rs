@@ -5,6 +5,7 @@
 //! turn of a worker reads what is ready, lets the tasks append to their [`Link`]s, and then sends
 //! all of that together.
 
+mod acceptor;
 mod complaints;
 mod dial;
 mod endpoint;
@@ -20,11 +21,12 @@ mod shell;
 mod stream;
 mod timer;
 
+pub use acceptor::{Accepted, Acceptor};
 pub use complaints::Complaints;
 pub use dial::dial;
 pub use endpoint::{Endpoint, HostPort};
 pub use link::Link;
-pub use listener::{Accepted, Listener};
+pub use listener::Listener;
 pub use quota::{Permit, Quota};
 pub use rule::CallbackRule;
 pub use service::{Service, stop};

@@ -19,8 +19,6 @@ const SPARE_BYTES_MAX: usize = 2 << 20;
 const INPUT_BYTES_UNCHARGED: usize = 16 << 10;
 /// An emptied output buffer keeps this much room.
 const OUTPUT_BYTES_KEPT: usize = 2048;
-/// How long closing waits for the peer to read our last words.
-const LINGER: Duration = Duration::from_secs(1);
 
 thread_local! {
     /// Lent to whichever link is reading, so that an idle one holds no buffer.
@@ -67,6 +65,9 @@ enum Sender {
 }
 
 impl Link {
+    /// How long a peer that is reading needs to get our last words.
+    pub const LINGER: Duration = Duration::from_secs(1);
+
     pub(crate) fn new(stream: Stream, opened_by: Opener, inbound: &Budget) -> Self {
         let socket = Socket { stream, opened_by, output: Vec::new(), sent: 0, sender: Sender::Nobody, owner: None };
         Self {
@@ -173,20 +174,32 @@ impl Link {
         self.socket.borrow_mut().poll_send(context, tail)
     }
 
-    /// Sends the output, and closes so that the peer can read it: closing with input unread would
-    /// reset the connection instead.
-    pub async fn close(mut self) {
-        let _ = tokio::time::timeout(LINGER, async {
-            poll_fn(|context| self.poll_send(context, &mut &[][..])).await?;
-            poll_fn(|context| self.socket.borrow_mut().stream.poll_shutdown(context)).await?;
-            loop {
-                self.consume(self.input().len());
-                if !poll_fn(|context| self.poll_read(context)).await? {
-                    return io::Result::Ok(());
-                }
+    /// Sends the output and then `bytes` now. What the socket has no room for joins the output.
+    pub fn send(&self, context: &mut Context<'_>, mut bytes: &[u8]) -> io::Result<()> {
+        let socket = &mut *self.socket.borrow_mut();
+        let sent = socket.poll_send(context, &mut bytes);
+        socket.output.extend_from_slice(bytes);
+        if sent.is_pending() && socket.sender == Sender::Nobody {
+            socket.sender = Sender::Owner;
+        }
+        if let Poll::Ready(sent) = sent { sent } else { Ok(()) }
+    }
+
+    /// Sends the output, and closes so that the peer can read it, waiting up to `linger` for that.
+    /// Input is discarded meanwhile: left unread, it would make the close a reset.
+    pub async fn close(mut self, linger: Duration) {
+        let (mut sent, mut ended) = (false, false);
+        let closing = poll_fn(|context| {
+            if !sent && self.poll_send(context, &mut &[][..])?.is_ready() {
+                sent = self.socket.borrow_mut().stream.poll_shutdown(context)?.is_ready();
             }
-        })
-        .await;
+            while !ended {
+                self.consume(self.input().len());
+                ended = !ready!(self.poll_read(context))?;
+            }
+            if sent { Poll::Ready(io::Result::Ok(())) } else { Poll::Pending }
+        });
+        let _ = tokio::time::timeout(linger, closing).await;
     }
 }
 

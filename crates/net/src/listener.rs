@@ -6,13 +6,10 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use bellwire_core::Location;
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
-use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
+use tokio::net::{TcpListener, UnixListener};
 
-use crate::link::Opener;
-use crate::stream::Stream;
-use crate::{Complaints, Endpoint, HostPort, Link, Shell};
+use crate::{Acceptor, Complaints, Endpoint, HostPort};
 
 const BACKLOG: i32 = 4096;
 /// After a failed accept, most likely for want of file descriptors, others get time to close.
@@ -25,16 +22,6 @@ pub struct Listener {
     socket: Socket,
     endpoint: Endpoint,
     file: Option<SocketFile>,
-}
-
-/// A new connection, on the worker that will serve it.
-pub struct Accepted {
-    /// The connection.
-    pub link: Link,
-    /// Where the client is.
-    pub client: Location,
-    /// Which of our addresses it connected to.
-    pub reached: Option<IpAddr>,
 }
 
 /// Removes a Unix socket's file when its listener ends.
@@ -101,19 +88,14 @@ impl Listener {
         Ok(all.map(|ip| Endpoint::Tcp(SocketAddr::new(ip, any.port()).into())).collect())
     }
 
-    /// Runs `serve` for each connection, spread over the workers, until `stop` is ready.
-    pub fn accept<F: Future<Output = ()> + 'static>(
-        self,
-        shell: &Shell,
-        stop: impl Future<Output = ()> + Send + 'static,
-        serve: impl Fn(Accepted) -> F + Clone + Send + 'static,
-    ) {
-        let owned = shell.clone();
-        shell.spawn(async move || {
+    /// Has `acceptor` serve each connection, until it is stopped.
+    pub fn accept(self, acceptor: &Acceptor) {
+        let acceptor = acceptor.clone();
+        acceptor.shell().clone().spawn(async move || {
             let Self { socket, endpoint, file: _file } = self;
-            let mut accepting = pin!(accept_forever(socket, &endpoint, &owned, serve));
-            let mut stop = pin!(stop);
-            let ended = std::future::poll_fn(|context| match stop.as_mut().poll(context) {
+            let (mut accepting, mut stopped) =
+                (pin!(accept_forever(socket, &endpoint, &acceptor)), pin!(acceptor.stopped()));
+            let ended = std::future::poll_fn(|context| match stopped.as_mut().poll(context) {
                 Poll::Ready(()) => Poll::Ready(Ok(())),
                 Poll::Pending => accepting.as_mut().poll(context),
             });
@@ -146,12 +128,7 @@ impl Listening {
     }
 }
 
-async fn accept_forever<F: Future<Output = ()> + 'static>(
-    socket: Socket,
-    endpoint: &Endpoint,
-    shell: &Shell,
-    serve: impl Fn(Accepted) -> F + Clone + Send + 'static,
-) -> io::Result<()> {
+async fn accept_forever(socket: Socket, endpoint: &Endpoint, acceptor: &Acceptor) -> io::Result<()> {
     let listening = match endpoint {
         Endpoint::Tcp(_) => Listening::Tcp(TcpListener::from_std(socket.into())?),
         Endpoint::Unix(_) => Listening::Unix(UnixListener::from_std(socket.into())?),
@@ -160,17 +137,9 @@ async fn accept_forever<F: Future<Output = ()> + 'static>(
     loop {
         match listening.accept().await {
             Ok(socket) => {
-                let Some(permit) = shell.connections().take() else {
-                    complaints.warn(format_args!("{endpoint}: refused a connection, because the limit is reached"));
-                    continue;
-                };
-                let (owned, serve) = (shell.clone(), serve.clone());
-                shell.spawn(async move || {
-                    if let Ok(accepted) = adopt(socket, &owned) {
-                        serve(accepted).await;
-                    }
-                    drop(permit);
-                });
+                if let Err(error) = acceptor.admit(socket, None) {
+                    complaints.warn(format_args!("{endpoint}: refused a connection: {error}"));
+                }
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
@@ -179,14 +148,4 @@ async fn accept_forever<F: Future<Output = ()> + 'static>(
             }
         }
     }
-}
-
-fn adopt(socket: Socket, shell: &Shell) -> io::Result<Accepted> {
-    let [reached, peer] =
-        [socket.local_addr()?, socket.peer_addr()?].map(|end| Some(end.as_socket()?.ip().to_canonical()));
-    let (stream, client) = match peer {
-        Some(peer) => (Stream::Tcp(TcpStream::from_std(socket.into())?), Location::Network(peer)),
-        None => (Stream::Unix(UnixStream::from_std(socket.into())?), Location::UnixSocket),
-    };
-    Ok(Accepted { link: Link::new(stream, Opener::Peer, shell.inbound()), client, reached })
 }

@@ -3,6 +3,7 @@
 mod delivery;
 mod model;
 mod queues;
+mod routing;
 
 use std::task::{Context, Poll, Waker};
 

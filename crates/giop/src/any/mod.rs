@@ -3,7 +3,10 @@
 //! One walk over the value serves to check it and to re-encode it. Checking also notes what the
 //! bytes depend on, their [`Layout`], so that most can be passed on untouched.
 
+mod decode;
+mod encode;
 mod opaque;
+mod schema;
 mod transcode;
 mod typecode;
 mod valuetype;
@@ -17,7 +20,12 @@ use std::borrow::Cow;
 use bellwire_core::Format;
 
 use crate::{Charset, Exception, Malformed, Reader, TextEncoding, WideForm, Writer};
+pub use decode::DECODER;
+pub use encode::Encoder;
+pub use schema::{Case, Named, Schema};
 use transcode::Transcoder;
+pub(crate) use typecode::FIXED_DIGITS_MAX;
+pub use typecode::Scalar;
 use walk::Walker;
 
 /// [`Format::codec`] for a body that is an `any`.
@@ -138,15 +146,4 @@ fn rewrite(mut reader: Reader<'_>, text: TextEncoding, to: Layout) -> Result<Vec
     let target = TextEncoding { charset: to.charset.unwrap_or(text.charset), wide: to.wide };
     Walker::new(&mut reader, text, &mut Transcoder::new(writer, text, target)).walk()?;
     Ok(bytes)
-}
-
-/// An `any` that holds `bytes` as a `sequence<octet>`.
-pub fn of_octets(bytes: &[u8]) -> (Vec<u8>, Layout) {
-    let mut any = Vec::with_capacity(bytes.len() + 24);
-    let mut writer = Writer::new(&mut any, true, 0);
-    writer.u32(typecode::kind::SEQUENCE).encapsulation(|sequence| {
-        sequence.u32(typecode::kind::OCTET).u32(0);
-    });
-    writer.octets(bytes);
-    (any, Layout { little_endian: true, ..Layout::default() })
 }

@@ -422,3 +422,63 @@ fn a_subtypes_extra_state_is_kept_where_it_surely_means_the_same() {
     assert_eq!(layout_of(&accented, UTF_8).unwrap().charset, Some(Charset::Utf8));
     assert!(convert(&accented, UTF_8, TextEncoding { charset: Charset::Latin1, ..UTF_8 }, 0).is_err());
 }
+
+fn json_of(bytes: &[u8]) -> Result<String, String> {
+    let decoded = (DECODER.decode)(layout_of(bytes, UTF_8).unwrap().format(), bytes);
+    decoded.map(|value| value.to_string()).map_err(|error| error.to_string())
+}
+
+#[test]
+fn a_value_is_the_same_whatever_layout_it_is_decoded_from() {
+    let mut decoded = 0;
+    for seed in 0..3000 {
+        let random = &mut Rng::with_seed(seed);
+        let sample = sample(random, 4);
+        let [one, other] = [(); 2].map(|()| {
+            let ((phase, text), little_endian) = (conditions(random), random.bool());
+            let bytes = encode(&sample, little_endian, phase, text, None);
+            let (body, layout) = read(&mut Reader::new(&bytes, little_endian, phase.into()), text).unwrap();
+            (DECODER.decode)(layout.format(), &body).map(|value| format!("{value:?}"))
+        });
+        assert_eq!(one, other, "seed {seed}");
+        decoded += usize::from(one.is_ok());
+    }
+    assert!(decoded > 2000);
+}
+
+#[test]
+fn what_has_no_form_outside_corba_is_an_error_that_names_the_field() {
+    let within = |sample| encode(&Sample::Struct(vec![Sample::Array(Box::new(sample), 1)]), true, 0, UTF_8, None);
+    assert_eq!(json_of(&within(Sample::Fixed)), Ok(r#"{"m":[-123.4]}"#.into()));
+    for sample in [Sample::LongDouble, Sample::TypeCode(Box::new(Sample::Fixed)), Sample::WideChar(0xD800)] {
+        assert!(json_of(&within(sample)).is_err_and(|error| error.starts_with("field m[0]: ")));
+    }
+}
+
+#[test]
+fn shared_valuetypes_are_copied_within_a_limit_and_a_cycle_is_an_error() {
+    // Each link is a valuetype with two members of its own type. The second points back to the first.
+    let chain = |links: usize, ring: bool| {
+        written(|writer| {
+            named(writer, kind::VALUE, "V", |rest| {
+                rest.u16(0).u32(kind::NULL).u32(2);
+                for name in ["a", "b"] {
+                    let back = rest.string(name).align(4).position();
+                    indirection(rest, back);
+                    rest.u16(1);
+                }
+            });
+            let starts: Vec<_> = (0..links).map(|_| writer.u32(0x7FFF_FF00).position() - 4).collect();
+            writer.u32(0);
+            for target in [ring.then_some(&starts[0])].into_iter().chain(starts[1..].iter().rev().map(Some)) {
+                match target {
+                    Some(start) => indirection(writer, writer.position() - start),
+                    None => _ = writer.u32(0),
+                }
+            }
+        })
+    };
+    assert_eq!(json_of(&chain(2, false)), Ok(r#"{"a":{"a":null,"b":null},"b":{"a":null,"b":null}}"#.into()));
+    assert_eq!(json_of(&chain(2, true)), Err("field a.b: a valuetype contains itself".into()));
+    assert_eq!(json_of(&chain(100, false)), Err("the body is too large to convert".into()));
+}

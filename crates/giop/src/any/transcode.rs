@@ -3,7 +3,7 @@
 use super::typecode::Scalar;
 use super::walk::{Needs, Visited, Visitor, WideText};
 use super::{AnyError, opaque};
-use crate::{Charset, TextEncoding, WideForm, Writer};
+use crate::{TextEncoding, WideForm, Writer};
 
 const IMMOVABLE: AnyError =
     AnyError::Unconvertible("a valuetype has state that its TypeCode does not describe, which cannot be re-encoded");
@@ -66,36 +66,22 @@ impl Visitor for Transcoder<'_> {
     }
 
     fn text(&mut self, bytes: &[u8]) -> Visited {
-        match self.to.charset {
-            same if same == self.from.charset || bytes.is_ascii() => self.data().string(bytes),
-            Charset::Utf8 => self.data().string(bytes.iter().copied().map(char::from).collect::<String>()),
-            Charset::Latin1 => {
-                let latin: Result<Vec<u8>, _> = String::from_utf8_lossy(bytes).chars().map(u8::try_from).collect();
-                self.data()
-                    .string(latin.map_err(|_| AnyError::Unconvertible("a string has letters that Latin-1 lacks"))?)
-            }
-        };
+        if self.to.charset == self.from.charset || bytes.is_ascii() {
+            self.data().string(bytes);
+        } else {
+            let text = self.from.charset.decode(bytes);
+            let converted = self.to.charset.encode(&text)?;
+            self.data().string(converted);
+        }
         Ok(())
     }
 
     fn wide_char(&mut self, unit: u16) {
-        match self.to.wide {
-            Some(WideForm::Units) => self.data().u16(unit),
-            _ => self.data().u8(2).raw(&unit.to_be_bytes()),
-        };
+        self.to.wide.unwrap_or(WideForm::Bytes).write_char(self.data(), unit);
     }
 
     fn wide_text(&mut self, text: WideText<'_>) {
-        let units = text.units();
-        if self.to.wide == Some(WideForm::Units) {
-            let writer = self.data().u32(units.len() as u32 + 1);
-            units.fold(writer, Writer::u16).u16(0);
-            return;
-        }
-        // Text that starts like a byte order mark needs a real one before it.
-        let mark = matches!(units.clone().next(), Some(0xFEFF | 0xFFFE)).then_some(0xFEFF);
-        let writer = self.data().u32(2 * (units.len() + mark.iter().len()) as u32);
-        mark.into_iter().chain(units).fold(writer, |writer, unit| writer.raw(&unit.to_be_bytes()));
+        self.to.wide.unwrap_or(WideForm::Bytes).write_text(self.data(), text.units());
     }
 
     fn value_header(&mut self) {
@@ -103,12 +89,12 @@ impl Visitor for Transcoder<'_> {
         self.in_header = true;
     }
 
-    fn value_state(&mut self, chunked: bool) {
+    fn value_state(&mut self, chunked: bool, _: bool) {
         self.in_header = false;
         self.level += u32::from(chunked);
     }
 
-    fn value_end(&mut self, chunked: bool) {
+    fn value_end(&mut self, chunked: bool, _: usize) {
         if chunked {
             self.end_chunk();
             self.writer.u32(self.level.wrapping_neg());

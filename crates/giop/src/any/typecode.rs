@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
@@ -15,7 +16,7 @@ pub(super) const NESTING_MAX: usize = 128;
 const TYPECODE_BYTES_MAX: usize = 1 << 20;
 /// A worker forgets its plans once their TypeCodes add up to this.
 const CACHE_BYTES_MAX: usize = 256 << 10;
-const FIXED_DIGITS_MAX: u16 = 31;
+pub(crate) const FIXED_DIGITS_MAX: u16 = 31;
 
 const TOO_DEEP: AnyError = AnyError::TooComplex("a TypeCode is nested too deeply");
 
@@ -64,7 +65,8 @@ pub(super) mod kind {
 
 /// A type whose values are all the same size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Scalar {
+#[expect(missing_docs, reason = "these are IDL's names")]
+pub enum Scalar {
     Boolean,
     Char,
     Octet,
@@ -79,7 +81,26 @@ pub(super) enum Scalar {
     LongDouble,
 }
 
+const SCALARS: [(u32, Scalar); 12] = [
+    (kind::LONG, Scalar::Long),
+    (kind::DOUBLE, Scalar::Double),
+    (kind::ULONG, Scalar::ULong),
+    (kind::SHORT, Scalar::Short),
+    (kind::USHORT, Scalar::UShort),
+    (kind::FLOAT, Scalar::Float),
+    (kind::BOOLEAN, Scalar::Boolean),
+    (kind::CHAR, Scalar::Char),
+    (kind::OCTET, Scalar::Octet),
+    (kind::LONGLONG, Scalar::LongLong),
+    (kind::ULONGLONG, Scalar::ULongLong),
+    (kind::LONGDOUBLE, Scalar::LongDouble),
+];
+
 impl Scalar {
+    pub(super) fn kind(self) -> u32 {
+        SCALARS.iter().find(|(_, known)| *known == self).map_or(kind::NULL, |(kind, _)| *kind)
+    }
+
     pub(super) fn size(self) -> usize {
         match self {
             Self::Boolean | Self::Char | Self::Octet => 1,
@@ -132,6 +153,12 @@ pub(super) enum Type {
     Node(u32),
 }
 
+#[derive(Clone, Debug)]
+pub(super) struct Member {
+    pub(super) name: Arc<str>,
+    pub(super) of: Type,
+}
+
 #[derive(Debug)]
 pub(super) enum Node {
     Reference,
@@ -141,20 +168,20 @@ pub(super) enum Node {
     Unsendable,
     Alias(Type),
     Enum {
-        count: u32,
+        names: Vec<Arc<str>>,
     },
     Struct {
-        members: Vec<Type>,
+        members: Vec<Member>,
     },
     Exception {
         id: Box<[u8]>,
-        members: Vec<Type>,
+        members: Vec<Member>,
     },
     /// `cases` is sorted by label.
     Union {
         discriminator: Type,
-        cases: Vec<(u64, Type)>,
-        default: Option<Type>,
+        cases: Vec<(u64, Member)>,
+        default: Option<Member>,
     },
     Sequence {
         element: Type,
@@ -168,7 +195,7 @@ pub(super) enum Node {
         id: Box<[u8]>,
         custom: bool,
         base: Type,
-        members: Vec<Type>,
+        members: Vec<Member>,
     },
     Boxed {
         id: Box<[u8]>,
@@ -240,8 +267,12 @@ impl Plan {
             Node::Alias(one) | Node::Array { element: one, .. } | Node::Value { base: one, .. } => {
                 always_holds.push(*one)
             }
-            Node::Struct { members } | Node::Exception { members, .. } => always_holds.extend(members),
-            Node::Union { cases, default, .. } => always_holds.extend(cases.iter().map(|case| case.1).chain(*default)),
+            Node::Struct { members } | Node::Exception { members, .. } => {
+                always_holds.extend(members.iter().map(|member| member.of))
+            }
+            Node::Union { cases, default, .. } => {
+                always_holds.extend(cases.iter().map(|case| &case.1).chain(default).map(|member| member.of))
+            }
             _ => {}
         })?;
         self.refuse_cycles(|node, wraps| {
@@ -264,18 +295,7 @@ pub(super) fn simple_type(
 ) -> Result<Option<Type>, AnyError> {
     Ok(Some(match kind {
         kind::NULL | kind::VOID => Type::Empty,
-        kind::SHORT => Type::Scalar(Scalar::Short),
-        kind::LONG => Type::Scalar(Scalar::Long),
-        kind::USHORT => Type::Scalar(Scalar::UShort),
-        kind::ULONG => Type::Scalar(Scalar::ULong),
-        kind::FLOAT => Type::Scalar(Scalar::Float),
-        kind::DOUBLE => Type::Scalar(Scalar::Double),
-        kind::BOOLEAN => Type::Scalar(Scalar::Boolean),
-        kind::CHAR => Type::Scalar(Scalar::Char),
-        kind::OCTET => Type::Scalar(Scalar::Octet),
-        kind::LONGLONG => Type::Scalar(Scalar::LongLong),
-        kind::ULONGLONG => Type::Scalar(Scalar::ULongLong),
-        kind::LONGDOUBLE => Type::Scalar(Scalar::LongDouble),
+        _ if let Some(&(_, scalar)) = SCALARS.iter().find(|(known, _)| *known == kind) => Type::Scalar(scalar),
         kind::ANY => Type::Any,
         kind::TYPECODE => Type::Code,
         kind::PRINCIPAL => Type::Principal,
@@ -396,11 +416,9 @@ impl Compiler {
             kind::STRUCT => Node::Struct { members: self.members(reader, base, false)? },
             kind::EXCEPT => Node::Exception { id: id.into(), members: self.members(reader, base, false)? },
             kind::UNION => self.union(reader, base)?,
-            kind::ENUM => {
-                let count = reader.u32()?;
-                (0..count).try_for_each(|_| reader.string().map(drop))?;
-                Node::Enum { count }
-            }
+            kind::ENUM => Node::Enum {
+                names: (0..reader.u32()?).map(|index| read_name(reader, index)).collect::<Result<_, _>>()?,
+            },
             kind::VALUE | kind::EVENT => {
                 const CUSTOM: u16 = 1;
                 let custom = reader.u16()? == CUSTOM;
@@ -414,11 +432,15 @@ impl Compiler {
         })
     }
 
-    fn members(&mut self, reader: &mut Reader<'_>, base: usize, with_visibility: bool) -> Result<Vec<Type>, AnyError> {
+    fn members(
+        &mut self,
+        reader: &mut Reader<'_>,
+        base: usize,
+        with_visibility: bool,
+    ) -> Result<Vec<Member>, AnyError> {
         let mut members = Vec::new();
-        for _ in 0..reader.u32()? {
-            reader.string()?;
-            members.push(self.nested(reader, base)?);
+        for index in 0..reader.u32()? {
+            members.push(Member { name: read_name(reader, index)?, of: self.nested(reader, base)? });
             if with_visibility {
                 reader.u16()?;
             }
@@ -438,8 +460,7 @@ impl Compiler {
                 (Type::WideChar, _) => read_wide_char(reader, self.wide.ok_or(AnyError::NoWideText)?)?.into(),
                 _ => return Err(BAD_DISCRIMINATOR.into()),
             };
-            reader.string()?;
-            let member = self.nested(reader, base)?;
+            let member = Member { name: read_name(reader, index)?, of: self.nested(reader, base)? };
             self.plan.needs.wide |= discriminator == Type::WideChar;
             if index == default_index {
                 default = Some(member);
@@ -454,4 +475,12 @@ impl Compiler {
         cases.sort_by_key(|&(label, _)| label);
         Ok(Node::Union { discriminator, cases, default })
     }
+}
+
+/// Some ORBs leave names out to save space. Such a member is named by its place.
+fn read_name(reader: &mut Reader<'_>, index: u32) -> Result<Arc<str>, Malformed> {
+    Ok(match reader.string()? {
+        [] => format!("_{index}").into(),
+        name => String::from_utf8_lossy(name).into(),
+    })
 }

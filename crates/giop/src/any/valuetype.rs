@@ -7,7 +7,7 @@
 //! ```
 
 use super::typecode::{Node, Plan, Type, kind};
-use super::walk::{Visited, Visitor, Walker};
+use super::walk::{Leaf, Shape, Visited, Visitor, Walker};
 use super::{AnyError, opaque};
 use crate::Malformed;
 
@@ -84,9 +84,12 @@ impl<'a, V: Visitor> Walker<'_, 'a, V> {
         let tag = if between_chunks { self.reader.u32()? } else { self.data(4, |reader, _| reader.u32())? };
         let position = self.reader.position() - 4;
         match tag {
-            0 => self.visitor.framing(4, &[0; 4]),
+            0 => {
+                self.visitor.framing(4, &[0; 4]);
+                self.visitor.leaf(Leaf::Nothing);
+            }
             kind::INDIRECTION => match self.follow()? {
-                Landmark::Value => {}
+                &(position, Landmark::Value) => self.visitor.leaf(Leaf::Repeat(position)),
                 _ => return Err(BAD_INDIRECTION.into()),
             },
             _ if !TAGS.contains(&tag) => return Err(Malformed("a valuetype's tag is not valid").into()),
@@ -112,21 +115,23 @@ impl<'a, V: Visitor> Walker<'_, 'a, V> {
                 Malformed("a valuetype is not of a type that its TypeCode describes, and is not chunked").into()
             );
         }
-        self.visitor.value_state(chunked);
+        self.visitor.value_state(chunked, whole);
         if chunked {
             self.values.level += 1;
             self.values.open = self.values.level;
             self.values.chunk_end = self.reader.position();
         }
-        if let Some(of) = described {
-            self.state(plan, of)?;
+        match described {
+            Some(of) if matches!(plan.node(of), Some(Node::Boxed { .. })) => self.state(plan, of)?,
+            Some(of) => self.within(Shape::Record, |walker| walker.state(plan, of))?,
+            None => {}
         }
         if chunked {
             self.rest_of_chunks(plan, whole)?;
             self.values.level -= 1;
             self.values.chunk_end = if self.values.level == 0 { UNCHUNKED } else { self.reader.position() };
         }
-        self.visitor.value_end(chunked);
+        self.visitor.value_end(chunked, position);
         Ok(())
     }
 
@@ -158,7 +163,7 @@ impl<'a, V: Visitor> Walker<'_, 'a, V> {
     fn header_text(&mut self) -> Result<&'a [u8], Malformed> {
         let length = self.reader.u32()?;
         if length == kind::INDIRECTION {
-            return if let Landmark::Text(text) = self.follow()? { Ok(text) } else { Err(BAD_INDIRECTION) };
+            return if let (_, Landmark::Text(text)) = self.follow()? { Ok(text) } else { Err(BAD_INDIRECTION) };
         }
         let position = self.reader.position() - 4;
         let text = crate::cdr::without_nul(self.reader.take(length as usize)?)?;
@@ -169,7 +174,7 @@ impl<'a, V: Visitor> Walker<'_, 'a, V> {
     fn header_ids(&mut self) -> Result<Vec<&'a [u8]>, Malformed> {
         let count = self.reader.u32()?;
         if count == kind::INDIRECTION {
-            return if let Landmark::Ids(ids) = self.follow()? { Ok(ids.clone()) } else { Err(BAD_INDIRECTION) };
+            return if let (_, Landmark::Ids(ids)) = self.follow()? { Ok(ids.clone()) } else { Err(BAD_INDIRECTION) };
         }
         let index = self.values.landmarks.len();
         self.mark(self.reader.position() - 4, Landmark::Ids(Vec::new()));
@@ -186,12 +191,12 @@ impl<'a, V: Visitor> Walker<'_, 'a, V> {
     }
 
     /// Reads the offset of an indirection.
-    fn follow(&mut self) -> Result<&Landmark<'a>, Malformed> {
+    fn follow(&mut self) -> Result<&(usize, Landmark<'a>), Malformed> {
         let offset = self.reader.u32()? as i32;
         let target = (self.reader.position() - 4).checked_add_signed(offset as isize);
         let found = self.values.landmarks.binary_search_by_key(&target, |&(position, _)| Some(position));
-        let (position, landmark) = &self.values.landmarks[found.map_err(|_| BAD_INDIRECTION)?];
-        self.visitor.indirection(*position);
+        let landmark = &self.values.landmarks[found.map_err(|_| BAD_INDIRECTION)?];
+        self.visitor.indirection(landmark.0);
         Ok(landmark)
     }
 

@@ -1,11 +1,12 @@
 //! Walks an `any` by its TypeCode, checks every part, and shows each to a visitor.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::AnyError;
-use super::typecode::{self, BAD_DISCRIMINATOR, Node, Plan, Scalar, Type};
+use super::typecode::{self, BAD_DISCRIMINATOR, Member, Node, Plan, Scalar, Type};
 use super::valuetype::Values;
-use crate::cdr::{TRUNCATED, without_nul};
+use crate::cdr::{BAD_BOOLEAN, TRUNCATED, without_nul};
 use crate::{Charset, Malformed, Reader, TextEncoding, WideForm};
 
 /// How deeply values may nest. Each link of a list of valuetypes is a level.
@@ -75,6 +76,30 @@ pub(super) fn read_wide_char(reader: &mut Reader<'_>, form: WideForm) -> Result<
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Shape {
+    Record,
+    List,
+    Octets,
+    /// A list of records that are each a string and an `any`.
+    Pairs,
+}
+
+pub(super) enum Leaf<'a> {
+    Nothing,
+    Enumerator(&'a str),
+    Fixed {
+        packed: &'a [u8],
+        scale: i16,
+    },
+    Principal(&'a [u8]),
+    /// A reader that is at it.
+    Reference(Reader<'a>),
+    TypeCode,
+    /// The valuetype whose landmark is at this position, again.
+    Repeat(usize),
+}
+
 pub(super) type Visited = Result<(), AnyError>;
 
 /// Is shown the parts of an `any`, in order. Bytes are in the sender's order and charset.
@@ -82,6 +107,17 @@ pub(super) type Visited = Result<(), AnyError>;
 pub(super) trait Visitor {
     /// Bytes that frame the data and never need converting: lengths, ids, TypeCodes, profiles.
     fn framing(&mut self, alignment: usize, bytes: &[u8]) {}
+
+    /// The parts of a list or record follow, until [`leave`](Self::leave).
+    fn enter(&mut self, shape: Shape) {}
+
+    /// The next value is the record's member `name`.
+    fn member(&mut self, name: &Arc<str>) {}
+
+    fn leave(&mut self) {}
+
+    /// What the framing just shown means.
+    fn leaf(&mut self, leaf: Leaf<'_>) {}
 
     /// A TypeCode has labels that depend on the code sets.
     fn labels_need(&mut self, needs: Needs) -> Visited {
@@ -104,10 +140,11 @@ pub(super) trait Visitor {
     /// A valuetype's header follows, as framing.
     fn value_header(&mut self) {}
 
-    /// The header has ended, and the state follows.
-    fn value_state(&mut self, chunked: bool) {}
+    /// The header has ended, and the state follows. A TypeCode may not describe the `whole` of it.
+    fn value_state(&mut self, chunked: bool, whole: bool) {}
 
-    fn value_end(&mut self, chunked: bool) {}
+    /// The valuetype whose landmark is at `position` has ended.
+    fn value_end(&mut self, chunked: bool, position: usize) {}
 
     /// What comes next is at `position`, and an indirection may point back to it.
     fn landmark(&mut self, position: usize) {}
@@ -168,14 +205,14 @@ impl<'w, 'a, V: Visitor> Walker<'w, 'a, V> {
     pub(super) fn value(&mut self, plan: &Plan, of: Type) -> Visited {
         self.spend(1)?;
         match of {
-            Type::Empty => Ok(()),
+            Type::Empty => self.leaf(Leaf::Nothing),
             Type::Scalar(scalar) => self.scalars(scalar, 1),
             Type::Text { bound } => self.narrow_text(bound),
             Type::WideChar => self.wide_char().map(drop),
             Type::WideText { bound } => self.wide_text(bound),
-            Type::Fixed { digits, .. } => self.fixed(digits),
-            Type::Code => self.typecode().map(drop),
-            Type::Principal => self.framing_octets().map(drop),
+            Type::Fixed { digits, scale } => self.fixed(digits, scale),
+            Type::Code => self.typecode().and_then(|_| self.leaf(Leaf::TypeCode)),
+            Type::Principal => self.framing_octets().and_then(|bytes| self.leaf(Leaf::Principal(bytes))),
             Type::Any => self.deeper(Self::any),
             Type::Node(_) => self.deeper(|walker| walker.node(plan, of)),
         }
@@ -200,14 +237,17 @@ impl<'w, 'a, V: Visitor> Walker<'w, 'a, V> {
     fn node(&mut self, plan: &Plan, of: Type) -> Visited {
         match plan.node(of) {
             Some(Node::Alias(real)) => self.value(plan, *real),
-            Some(Node::Struct { members }) => self.members(plan, members),
-            Some(Node::Exception { id, members }) => self.exception_id(id).and_then(|()| self.members(plan, members)),
-            Some(Node::Enum { count }) => self.enumerator(*count).map(drop),
-            Some(Node::Union { discriminator, cases, default }) => {
-                let label = self.discriminator(plan, *discriminator)?;
-                let case = cases.binary_search_by_key(&label, |&(label, _)| label).ok().map(|index| cases[index].1);
-                case.or(*default).map_or(Ok(()), |member| self.value(plan, member))
+            Some(Node::Struct { members }) => self.within(Shape::Record, |walker| walker.members(plan, members)),
+            Some(Node::Exception { id, members }) => {
+                self.exception_id(id)?;
+                self.within(Shape::Record, |walker| walker.members(plan, members))
             }
+            Some(Node::Enum { names }) => self.enumerator(names).map(drop),
+            Some(Node::Union { discriminator, cases, default }) => self.within(Shape::Record, |walker| {
+                let label = walker.discriminator(plan, *discriminator)?;
+                let case = cases.binary_search_by_key(&label, |(label, _)| *label).ok().map(|index| &cases[index].1);
+                walker.members(plan, case.or(default.as_ref()).map(std::slice::from_ref).unwrap_or_default())
+            }),
             Some(Node::Sequence { element, bound }) => {
                 let length = self.framing_number(Scalar::ULong)? as usize;
                 check_bound(*bound, || length)?;
@@ -216,26 +256,47 @@ impl<'w, 'a, V: Visitor> Walker<'w, 'a, V> {
             Some(Node::Array { element, length }) => self.elements(plan, *element, *length as usize),
             Some(Node::Reference) => self.reference(),
             Some(Node::Value { .. } | Node::Boxed { .. }) => self.valuetype(plan, Some(of)),
-            Some(Node::Abstract) => match self.discriminator(plan, Type::Scalar(Scalar::Boolean))? {
+            Some(Node::Abstract) => match self.framing_number(Scalar::Boolean)? {
                 0 => self.valuetype(plan, None),
-                _ => self.reference(),
+                1 => self.reference(),
+                _ => Err(BAD_BOOLEAN.into()),
             },
             Some(Node::Unsendable) | None => Err(Malformed("a native or local object cannot be sent").into()),
         }
     }
 
-    pub(super) fn members(&mut self, plan: &Plan, members: &[Type]) -> Visited {
-        for &member in members {
-            self.value(plan, member)?;
+    pub(super) fn leaf(&mut self, leaf: Leaf<'_>) -> Visited {
+        self.visitor.leaf(leaf);
+        Ok(())
+    }
+
+    pub(super) fn within(&mut self, shape: Shape, parts: impl FnOnce(&mut Self) -> Visited) -> Visited {
+        self.visitor.enter(shape);
+        parts(self)?;
+        self.visitor.leave();
+        Ok(())
+    }
+
+    pub(super) fn members(&mut self, plan: &Plan, members: &[Member]) -> Visited {
+        for Member { name, of } in members {
+            self.visitor.member(name);
+            self.value(plan, *of)?;
         }
         Ok(())
     }
 
     fn elements(&mut self, plan: &Plan, element: Type, count: usize) -> Visited {
-        match plan.unaliased(element) {
-            Type::Scalar(scalar) => self.scalars(scalar, count),
-            element => (0..count).try_for_each(|_| self.value(plan, element)),
-        }
+        let element = plan.unaliased(element);
+        let is_pair = |members: &[Member]| matches!(members, [name, value] if matches!((plan.unaliased(name.of), plan.unaliased(value.of)), (Type::Text { .. }, Type::Any)));
+        let shape = match (element, plan.node(element)) {
+            (Type::Scalar(Scalar::Octet), _) => Shape::Octets,
+            (_, Some(Node::Struct { members })) if is_pair(members) => Shape::Pairs,
+            _ => Shape::List,
+        };
+        self.within(shape, |walker| match element {
+            Type::Scalar(scalar) => walker.scalars(scalar, count),
+            _ => (0..count).try_for_each(|_| walker.value(plan, element)),
+        })
     }
 
     /// Reads whole elements in bulk, stopping only where a chunk or a fragment ends.
@@ -250,7 +311,7 @@ impl<'w, 'a, V: Visitor> Walker<'w, 'a, V> {
             })?;
             match scalar {
                 Scalar::Boolean if bytes.iter().any(|&flag| flag > 1) => {
-                    return Err(Malformed("a boolean is neither 0 nor 1").into());
+                    return Err(BAD_BOOLEAN.into());
                 }
                 Scalar::Char if !bytes.is_ascii() => match self.text.charset {
                     Charset::Latin1 => self.needs.charset = true,
@@ -270,18 +331,16 @@ impl<'w, 'a, V: Visitor> Walker<'w, 'a, V> {
                 let bytes = self.reader.since(self.reader.position() - scalar.size());
                 Ok(scalar.read_label(&mut Reader::new(bytes, self.reader.is_little_endian(), 0))?)
             }
-            (_, Some(Node::Enum { count })) => self.enumerator(*count),
+            (_, Some(Node::Enum { names })) => self.enumerator(names),
             (Type::WideChar, _) => self.wide_char().map(u64::from),
             _ => Err(BAD_DISCRIMINATOR.into()),
         }
     }
 
-    fn enumerator(&mut self, count: u32) -> Result<u64, AnyError> {
+    fn enumerator(&mut self, names: &[Arc<str>]) -> Result<u64, AnyError> {
         let ordinal = self.framing_number(Scalar::ULong)?;
-        if ordinal >= count.into() {
-            return Err(Malformed("an enum's value is not one of its members").into());
-        }
-        Ok(ordinal)
+        let name = names.get(ordinal as usize).ok_or(Malformed("an enum's value is not one of its members"))?;
+        self.leaf(Leaf::Enumerator(name)).map(|()| ordinal)
     }
 
     fn narrow_text(&mut self, bound: u32) -> Visited {
@@ -330,7 +389,7 @@ impl<'w, 'a, V: Visitor> Walker<'w, 'a, V> {
     }
 
     /// Two digits to a byte, with a leading zero if need be, and then the sign.
-    fn fixed(&mut self, digits: u16) -> Visited {
+    fn fixed(&mut self, digits: u16, scale: i16) -> Visited {
         let bytes = self.unaligned(usize::from(digits) / 2 + 1)?;
         let mut nibbles = bytes.iter().flat_map(|byte| [byte >> 4, byte & 0xF]);
         let signed = matches!(nibbles.next_back(), Some(0xC | 0xD));
@@ -339,16 +398,17 @@ impl<'w, 'a, V: Visitor> Walker<'w, 'a, V> {
             return Err(Malformed("a fixed value has a bad digit or sign").into());
         }
         self.visitor.framing(1, bytes);
-        Ok(())
+        self.leaf(Leaf::Fixed { packed: bytes, scale })
     }
 
     fn reference(&mut self) -> Visited {
+        let start = self.data(4, |reader, _| Ok(reader.clone()))?;
         without_nul(self.framing_octets()?)?;
         for _ in 0..self.framing_number(Scalar::ULong)? {
             self.framing_number(Scalar::ULong)?;
             self.framing_octets()?;
         }
-        Ok(())
+        self.leaf(Leaf::Reference(start))
     }
 
     /// The standard puts an exception's id before its members. omniORB leaves it out of an `any`.

@@ -1,0 +1,134 @@
+//! Routes republish events under other subjects. They run inside routing, on the publisher's
+//! thread, so they keep its order, have no queue of their own, and cannot wait on each other.
+
+use std::cell::LazyCell;
+use std::sync::Arc;
+
+use crate::filter::Selector;
+use crate::subject::{Pattern, tokens};
+use crate::trie::Trie;
+use crate::value::{self, Decoder};
+use crate::{Batch, Event};
+
+/// The most copies that routes may make of one event.
+const COPIES_MAX: usize = 256;
+
+/// Republishes one pattern under another subject.
+#[derive(Clone)]
+pub struct Route {
+    from: Pattern,
+    to: Pattern,
+    filter: Option<Arc<dyn Selector>>,
+}
+
+/// A route's target has a wildcard that its source cannot fill.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("each `*` and `>` here stands for one in the route's source, which has too few")]
+pub struct RouteError;
+
+impl Route {
+    /// Each `*` in `to` takes the token of the next `*` in `from`, and `>` takes what `>` matched.
+    pub fn new(from: Pattern, to: Pattern, filter: Option<Arc<dyn Selector>>) -> Result<Self, RouteError> {
+        let count = |pattern: &Pattern, wildcard| tokens(pattern.as_bytes()).filter(|&token| token == wildcard).count();
+        let fillable = [b"*", b">"].iter().all(|&wildcard| count(&to, wildcard) <= count(&from, wildcard));
+        fillable.then_some(Self { from, to, filter }).ok_or(RouteError)
+    }
+
+    fn target(&self, subject: &[u8]) -> Vec<u8> {
+        let pairs = || tokens(self.from.as_bytes()).zip(tokens(subject));
+        let mut singles = pairs().filter_map(|(wanted, token)| (wanted == b"*").then_some(token));
+        let rest_at: usize = pairs().take_while(|&(wanted, _)| wanted != b">").map(|(_, token)| token.len() + 1).sum();
+        let mut target = Vec::with_capacity(self.to.as_bytes().len() + subject.len());
+        for token in tokens(self.to.as_bytes()) {
+            target.extend((!target.is_empty()).then_some(b'.'));
+            target.extend_from_slice(match token {
+                b"*" => singles.next().unwrap_or_default(),
+                b">" => &subject[rest_at..],
+                literal => literal,
+            });
+        }
+        target
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Routes {
+    all: Vec<Route>,
+    by_source: Trie<usize>,
+}
+
+/// One copy of an event.
+struct Copy {
+    subject: Vec<u8>,
+    route: usize,
+    /// The copy that it was made from, unless that is the original.
+    parent: Option<usize>,
+}
+
+impl Routes {
+    pub(crate) fn new(all: Vec<Route>) -> Self {
+        let mut by_source = Trie::default();
+        all.iter().enumerate().for_each(|(index, route)| by_source.edit(&route.from, |list| list.push(index)));
+        Self { all, by_source }
+    }
+
+    pub(crate) fn reach_below(&self, prefix: &[&[u8]]) -> bool {
+        self.by_source.reaches_below(prefix)
+    }
+
+    /// `batch` with each event followed by its copies, and the originals of any copies that could
+    /// not be made. It is `None` if no route applies.
+    pub(crate) fn expand(&self, batch: &Batch, decoders: &[Decoder]) -> Option<(Batch, Batch)> {
+        let mut lists = Vec::new();
+        let mut is_routed = |(subject, _): (&[u8], _)| {
+            self.by_source.find(subject, &mut lists);
+            !lists.is_empty()
+        };
+        if self.all.is_empty() || !batch.stretches().any(&mut is_routed) {
+            return None;
+        }
+        let (mut expanded, mut failed) =
+            (Batch::with_capacity(2 * batch.len(), 2 * batch.load().bytes), Batch::default());
+        let mut copies = Vec::new();
+        for event in batch.iter() {
+            self.find_copies(&event, decoders, &mut copies, &mut lists);
+            let subjects = [event.subject].into_iter().chain(copies.iter().take(COPIES_MAX).map(|copy| &*copy.subject));
+            let refused = subjects.filter(|subject| expanded.push(Event { subject, ..event }).is_err()).count();
+            if refused > 0 || copies.len() > COPIES_MAX {
+                let _ = failed.push(event);
+            }
+        }
+        Some((expanded, failed))
+    }
+
+    /// No event passes a route twice, or comes to a subject that it has been on.
+    fn find_copies<'a>(
+        &'a self,
+        event: &Event<'_>,
+        decoders: &[Decoder],
+        copies: &mut Vec<Copy>,
+        lists: &mut Vec<&'a [usize]>,
+    ) {
+        let body = LazyCell::new(|| value::decode(decoders, event).ok());
+        copies.clear();
+        let mut parent: Option<usize> = None;
+        while parent.is_none_or(|index| index < copies.len()) && copies.len() <= COPIES_MAX {
+            lists.clear();
+            self.by_source.find(parent.map_or(event.subject, |index| &copies[index].subject), lists);
+            for &route in lists.iter().copied().flatten() {
+                let source = Event { subject: parent.map_or(event.subject, |index| &copies[index].subject), ..*event };
+                let subject = self.all[route].target(source.subject);
+                let mut ancestors = std::iter::successors(parent, |&index| copies[index].parent);
+                let repeats = subject == event.subject
+                    || ancestors.any(|index| copies[index].route == route)
+                    || copies.iter().any(|copy| copy.subject == subject);
+                if !repeats
+                    && self.all[route].filter.as_ref().is_none_or(|filter| filter.selects(&source, &|| body.as_ref()))
+                {
+                    copies.push(Copy { subject, route, parent });
+                }
+            }
+            parent = Some(parent.map_or(0, |index| index + 1));
+        }
+    }
+}

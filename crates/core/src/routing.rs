@@ -1,0 +1,206 @@
+//! Divides one block among the subscribers that want parts of it, and hands each its share.
+
+use std::cell::{Cell, LazyCell};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::block::{Block, Run, Span};
+use crate::router::{Entry, Router};
+use crate::{Channel, Hub, Subscriber};
+
+/// Scratch space kept for each subscriber slot, in spans.
+const SPANS_KEPT_MAX: usize = 64;
+
+/// Where a block comes from, and so who may get it.
+#[derive(Clone, Copy)]
+pub(crate) enum Source<'a> {
+    /// A publisher's channel, which a full subscriber may hold.
+    Channel(&'a Channel),
+    /// The broker itself, which waits for nobody.
+    Broker,
+    /// The broker, speaking to one subscriber.
+    NoticeFor(&'a Subscriber),
+}
+
+/// What routing one block did. The lists are dealt with once the router is unlocked.
+#[derive(Default)]
+pub(crate) struct Routed {
+    /// How many subscribers now hold the channel.
+    pub(crate) holds: usize,
+    /// How many events matched no subscription.
+    pub(crate) unmatched: usize,
+    /// Those of them that ask for a reply.
+    pub(crate) unanswered: Vec<u32>,
+    /// Events that a subscriber had no room for.
+    pub(crate) rejected: Vec<(Subscriber, Vec<Run>)>,
+    /// Subscriptions that have reached their count.
+    pub(crate) spent: Vec<(Subscriber, u32)>,
+}
+
+/// Each subscriber's part of the block being routed.
+#[derive(Default)]
+struct Shares {
+    by_slot: Vec<Vec<Span>>,
+    used_slots: Vec<u32>,
+}
+
+thread_local! {
+    /// Kept between batches so that routing seldom allocates.
+    static SHARES: Cell<Shares> = Cell::default();
+}
+
+impl Shares {
+    #[inline]
+    fn add(&mut self, entry: &Entry, events: Range<u32>, rule: u16) {
+        let spans = &mut self.by_slot[entry.slot as usize];
+        let mut repeats = false;
+        match spans.last_mut() {
+            Some(last) if (last.tag, last.rule, last.events.end) == (entry.tag, rule, events.start) => {
+                last.events.end = events.end;
+                return;
+            }
+            Some(last) => repeats = last.events.end > events.start,
+            None => self.used_slots.push(entry.slot),
+        }
+        spans.push(Span { events, tag: entry.tag, rule, repeats });
+    }
+}
+
+pub(crate) fn route(hub: &Hub, router: &Router, block: &Arc<Block>, source: Source<'_>) -> Routed {
+    let mut shares = SHARES.try_with(Cell::take).unwrap_or_default();
+    if shares.by_slot.len() < router.members.capacity() {
+        shares.by_slot.resize_with(router.members.capacity(), Vec::new);
+    }
+    let mut divider = Divider { hub, router, block, source, shares, routed: Routed::default() };
+    divider.divide();
+    let Divider { mut shares, mut routed, .. } = divider;
+    let channel = if let Source::Channel(channel) = source { Some(channel) } else { None };
+    for slot in shares.used_slots.drain(..) {
+        let spans = &mut shares.by_slot[slot as usize];
+        let compacted = block.compact(spans, hub.budget());
+        let block = compacted.as_ref().unwrap_or(block);
+        let runs = spans.drain(..).map(|span| Run { block: block.clone(), span, missed: 0 });
+        router.members[slot as usize].subscriber.offer(runs, channel, &mut routed);
+        spans.shrink_to(SPANS_KEPT_MAX);
+    }
+    let _ = SHARES.try_with(|kept| kept.set(shares));
+    routed
+}
+
+struct Divider<'a> {
+    hub: &'a Hub,
+    router: &'a Router,
+    block: &'a Block,
+    source: Source<'a>,
+    shares: Shares,
+    routed: Routed,
+}
+
+impl<'a> Divider<'a> {
+    /// Finds the longest ranges of events that the same subscriptions match, and assigns each.
+    fn divide(&mut self) {
+        let (mut lists, mut next_lists) = (Vec::new(), Vec::new());
+        let (mut start, mut rule) = (0, 0);
+        for (subject, events) in self.block.stretches() {
+            next_lists.clear();
+            self.router.trie.find(subject, &mut next_lists);
+            let next_rule = self.hub.queue_rule_for(subject);
+            let same = |(list, next): (&&[Entry], &&[Entry])| std::ptr::eq(*list, *next);
+            if rule != next_rule || lists.len() != next_lists.len() || !lists.iter().zip(&next_lists).all(same) {
+                self.assign(&lists, start..events.start, rule);
+                (start, rule) = (events.start, next_rule);
+                std::mem::swap(&mut lists, &mut next_lists);
+            }
+        }
+        self.assign(&lists, start..self.block.len() as u32, rule);
+    }
+
+    fn may_receive(&self, entry: &Entry) -> bool {
+        let member = &self.router.members[entry.slot as usize];
+        match self.source {
+            Source::Channel(channel) => member.deaf_to != Some(channel.id()),
+            Source::Broker => true,
+            Source::NoticeFor(subscriber) => member.subscriber == *subscriber,
+        }
+    }
+
+    fn assign(&mut self, lists: &[&'a [Entry]], events: Range<u32>, rule: u16) {
+        if events.is_empty() {
+            return;
+        }
+        // A subscriber with two matching subscriptions needs their copies interleaved, to keep order.
+        let one_each =
+            || matches!(lists, [list] if list.is_sorted_by(|a, b| a.slot < b.slot)) || has_distinct_slots(lists);
+        let plain = lists.iter().copied().flatten().all(|entry| entry.conditions.is_none());
+        if !plain || events.len() > 1 && !one_each() {
+            return self.assign_one_by_one(lists, events, rule);
+        }
+        let mut matched = false;
+        for entry in lists.iter().copied().flatten() {
+            if self.may_receive(entry) {
+                entry.matched.fetch_add(events.len() as u64, Relaxed);
+                self.shares.add(entry, events.clone(), rule);
+                matched = true;
+            }
+        }
+        if !matched {
+            events.for_each(|index| self.note_unmatched(index));
+        }
+    }
+
+    fn assign_one_by_one(&mut self, lists: &[&'a [Entry]], events: Range<u32>, rule: u16) {
+        let group = |entry: &'a Entry| entry.conditions.as_ref().and_then(|conditions| conditions.group.as_deref());
+        let mut entries: Vec<_> = lists.iter().copied().flatten().filter(|entry| self.may_receive(entry)).collect();
+        entries.sort_by_key(|&entry| group(entry));
+        // Each choice gets one copy: a subscription on its own, or the members of a group.
+        let choices: Vec<_> = entries.chunk_by(|&a, &b| group(a).is_some() && group(a) == group(b)).collect();
+        let (hub, block) = (self.hub, self.block);
+        for index in events {
+            let body = LazyCell::new(|| hub.value_of(&block.get(index)).ok());
+            let wants = |entry: &&&Entry| {
+                let Some(conditions) = &entry.conditions else { return true };
+                conditions.toward.is_none_or(|node| !block.get(index).via.contains(&node))
+                    && conditions
+                        .filter
+                        .as_ref()
+                        .is_none_or(|filter| filter.selects(&block.get(index), &|| body.as_ref()))
+            };
+            let mut matched = false;
+            for members in &choices {
+                let (before, from) =
+                    members.split_at(if members.len() > 1 { fastrand::usize(..members.len()) } else { 0 });
+                if let Some(entry) = from.iter().chain(before).filter(wants).find(|entry| self.count(entry)) {
+                    self.shares.add(entry, index..index + 1, rule);
+                    matched = true;
+                }
+            }
+            if !matched {
+                self.note_unmatched(index);
+            }
+        }
+    }
+
+    /// Counts a match, unless the subscription has had all that it asked for.
+    fn count(&mut self, entry: &Entry) -> bool {
+        let matched = entry.matched.fetch_add(1, Relaxed) + 1;
+        let most = entry.conditions.as_ref().and_then(|conditions| conditions.matches_max).unwrap_or(u64::MAX);
+        if matched == most {
+            self.routed.spent.push((self.router.members[entry.slot as usize].subscriber.clone(), entry.tag));
+        }
+        matched <= most
+    }
+
+    fn note_unmatched(&mut self, index: u32) {
+        self.routed.unmatched += 1;
+        if !self.block.get(index).reply.is_empty() {
+            self.routed.unanswered.push(index);
+        }
+    }
+}
+
+fn has_distinct_slots(lists: &[&[Entry]]) -> bool {
+    let mut slots: Vec<_> = lists.iter().copied().flatten().map(|entry| entry.slot).collect();
+    slots.sort_unstable();
+    slots.is_sorted_by(|a, b| a < b)
+}

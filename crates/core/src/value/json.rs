@@ -1,0 +1,166 @@
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hifijson::num::LexWrite;
+use hifijson::str::LexAlloc;
+use hifijson::token::Lex;
+use hifijson::{Expect, SliceLexer};
+
+use super::{Allowance, Value, ValueError};
+
+/// How deeply JSON may nest.
+pub(super) const DEPTH_MAX: usize = 512;
+/// A double keeps this many significant digits whatever they are.
+const SURE_DIGITS: usize = f64::DIGITS as usize;
+/// No double needs more than this many to be written exactly.
+const EXACT_DIGITS_MAX: usize = 767;
+
+pub(super) enum Failure {
+    Syntax(hifijson::Error),
+    Limit(ValueError),
+}
+
+impl<E: Into<hifijson::Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Syntax(error.into())
+    }
+}
+
+impl From<Failure> for ValueError {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Syntax(error) => Self::new(format_args!("the body is not JSON: {error}")),
+            Failure::Limit(error) => error,
+        }
+    }
+}
+
+struct Parser {
+    allowance: Allowance,
+    /// Whether types will be applied. If so, 0.10000000000000001 may yet be a decimal, and is kept as one.
+    typed: bool,
+}
+
+pub(super) fn parse(json: &[u8], typed: bool) -> Result<Value, Failure> {
+    let parser = &mut Parser { allowance: Allowance::default(), typed };
+    SliceLexer::new(json).exactly_one(Lex::ws_peek, |next, lexer| value(next, lexer, DEPTH_MAX, parser))
+}
+
+fn value(next: u8, lexer: &mut SliceLexer<'_>, depth: usize, parser: &mut Parser) -> Result<Value, Failure> {
+    parser.allowance.spend(1, 0).map_err(Failure::Limit)?;
+    let deeper =
+        || depth.checked_sub(1).ok_or_else(|| Failure::Limit(ValueError::new("the JSON is nested too deeply")));
+    Ok(match next {
+        b'0'..=b'9' | b'-' => {
+            let (text, parts) = lexer.num_string().validated()?;
+            number(text, parts.is_int(), parser.typed)
+        }
+        b'"' => Value::Text(lexer.discarded().str_string()?.into_owned()),
+        b'[' => {
+            let (mut items, depth) = (Vec::new(), deeper()?);
+            lexer.discarded().seq(b']', Lex::ws_peek, |next, lexer| {
+                value(next, lexer, depth, parser).map(|item| items.push(item))
+            })?;
+            Value::List(items)
+        }
+        b'{' => {
+            let (mut fields, depth) = (Vec::new(), deeper()?);
+            lexer.discarded().seq(b'}', Lex::ws_peek, |next, lexer| {
+                lexer.expect(|_| Some(next), b'"').ok_or(Expect::String)?;
+                let name = lexer.str_string()?.into();
+                lexer.expect(Lex::ws_peek, b':').ok_or(Expect::Colon)?;
+                value(lexer.ws_peek().ok_or(Expect::Value)?, lexer, depth, parser)
+                    .map(|field| fields.push((name, field)))
+            })?;
+            Value::Fields(fields)
+        }
+        _ => lexer.null_or_bool().ok_or(Expect::Value)?.map_or(Value::Null, Value::Bool),
+    })
+}
+
+fn number(text: &str, is_integer: bool, typed: bool) -> Value {
+    let exact = match is_integer {
+        true => text.parse().map(Value::I64).or_else(|_| text.parse().map(Value::U64)).ok(),
+        false => text.parse().ok().filter(|&double| stands_for(text, double, !typed)).map(Value::F64),
+    };
+    exact.unwrap_or_else(|| Value::Decimal(text.into()))
+}
+
+/// A number's digits, without its sign, point, exponent, and leading and trailing zeros.
+fn significant_digits(text: &str) -> impl Iterator<Item = u8> + Clone {
+    let mantissa = text.split(['e', 'E']).next().unwrap_or(text);
+    mantissa.trim_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit)
+}
+
+/// Whether `text` is the shortest way to write `double`, or with `any_length` a way, and not a
+/// number that was rounded to get it.
+pub(super) fn stands_for(text: &str, double: f64, any_length: bool) -> bool {
+    let digits = significant_digits(text);
+    match digits.clone().count() {
+        0 => true,
+        ..=SURE_DIGITS if double.is_normal() => true,
+        count @ ..=EXACT_DIGITS_MAX if double.is_finite() => {
+            let is = |written: &str| significant_digits(written).eq(digits.clone());
+            is(zmij::Buffer::new().format_finite(double)) || any_length && is(&format!("{double:.*e}", count - 1))
+        }
+        _ => false,
+    }
+}
+
+pub(super) fn write(value: &Value, output: &mut Vec<u8>) {
+    let mut put = |text: &str| output.extend_from_slice(text.as_bytes());
+    match value {
+        Value::Null => put("null"),
+        Value::Bool(flag) => put(if *flag { "true" } else { "false" }),
+        Value::U64(number) => put(itoa::Buffer::new().format(*number)),
+        Value::U8(_) | Value::I16(_) | Value::U16(_) | Value::I32(_) | Value::U32(_) | Value::I64(_) => {
+            put(itoa::Buffer::new().format(value.as_integer().unwrap_or_default() as i64));
+        }
+        Value::F32(number) if number.is_finite() => put(zmij::Buffer::new().format_finite(*number)),
+        Value::F64(number) if number.is_finite() => put(zmij::Buffer::new().format_finite(*number)),
+        Value::F32(number) => write_text(non_finite_name((*number).into()), output),
+        Value::F64(number) => write_text(non_finite_name(*number), output),
+        Value::Decimal(text) => put(text),
+        Value::Char(letter) => write_text(letter.encode_utf8(&mut [0; 4]), output),
+        Value::Text(text) => write_text(text, output),
+        Value::Bytes(bytes) => ["\"", &BASE64_STANDARD.encode(bytes), "\""].into_iter().for_each(put),
+        Value::Time(time) => write_text(&time.to_string(), output),
+        Value::List(items) => write_each(items, *b"[]", output, write),
+        Value::Fields(fields) => write_each(fields, *b"{}", output, |(name, field), output| {
+            write_text(name, output);
+            output.push(b':');
+            write(field, output);
+        }),
+    }
+}
+
+/// JSON has no such numbers. These are the strings that JavaScript and Python read as them.
+pub(super) const NON_FINITE: [(&str, f64); 3] =
+    [("NaN", f64::NAN), ("Infinity", f64::INFINITY), ("-Infinity", f64::NEG_INFINITY)];
+
+fn non_finite_name(number: f64) -> &'static str {
+    NON_FINITE.iter().find(|(_, known)| *known == number).unwrap_or(&NON_FINITE[0]).0
+}
+
+fn write_each<T>(items: &[T], [open, close]: [u8; 2], output: &mut Vec<u8>, write: impl Fn(&T, &mut Vec<u8>)) {
+    output.push(open);
+    for (index, item) in items.iter().enumerate() {
+        output.extend((index > 0).then_some(b','));
+        write(item, output);
+    }
+    output.push(close);
+}
+
+fn write_text(text: &str, output: &mut Vec<u8>) {
+    output.push(b'"');
+    let mut rest = text.as_bytes();
+    while let Some(at) = rest.iter().position(|byte| matches!(byte, ..b' ' | b'"' | b'\\')) {
+        output.extend_from_slice(&rest[..at]);
+        match rest[at] {
+            b'\n' => output.extend_from_slice(b"\\n"),
+            plain @ (b'"' | b'\\') => output.extend_from_slice(&[b'\\', plain]),
+            control => output.extend_from_slice(format!("\\u{control:04x}").as_bytes()),
+        }
+        rest = &rest[at + 1..];
+    }
+    output.extend_from_slice(rest);
+    output.push(b'"');
+}

@@ -1,0 +1,168 @@
+//! One client's connection, from `INFO` to the close.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use bellwire_core::{DropReason, Identity, QueueLimits, SubscriberOptions, Timer};
+use bellwire_net::{Accepted, Alarm, Link};
+
+use crate::codec::Violation;
+use crate::inbound::Inbound;
+use crate::outbound::Outbound;
+use crate::service::Server;
+
+/// What a publisher may have accepted but not routed. More would only hide the back pressure.
+const CHANNEL_BYTES: usize = 1 << 20;
+/// Reading pauses while this many replies wait for a client that does not read them.
+const STEPS_MAX: usize = 1 << 16;
+const UNANSWERED_PINGS_MAX: u32 = 2;
+/// How long a subscriber that was cut for not reading has to start again and find out why.
+const STALLED_LINGER: Duration = Duration::from_secs(120);
+
+/// Why a connection ends.
+pub(crate) enum End {
+    /// The client closed it, or it broke.
+    Gone,
+    /// Its subscriber was closed.
+    Closed(DropReason),
+    Violation(Violation),
+    /// The client is told this.
+    Told(&'static str),
+}
+
+impl From<Violation> for End {
+    fn from(violation: Violation) -> Self {
+        Self::Violation(violation)
+    }
+}
+
+impl End {
+    /// The text of the `-ERR`, exactly as nats-server has it.
+    fn error_text(&self) -> Option<&'static str> {
+        match self {
+            Self::Told(text) => Some(text),
+            Self::Closed(DropReason::Stalled) => Some("Slow Consumer"),
+            Self::Violation(Violation::UnknownOperation) => Some("Unknown Protocol Operation"),
+            Self::Violation(Violation::PayloadTooLarge) => Some("Maximum Payload Violation"),
+            Self::Violation(Violation::LineTooLong) => Some("maximum control line exceeded"),
+            Self::Violation(Violation::BadArguments) | Self::Closed(_) | Self::Gone => None,
+        }
+    }
+}
+
+struct Connection {
+    link: Link,
+    inbound: Inbound,
+    outbound: Outbound,
+    liveness: Liveness,
+}
+
+/// Pings a client that has been silent for a whole interval.
+struct Liveness {
+    alarm: Alarm,
+    interval: Duration,
+    due: Instant,
+    heard: bool,
+    unanswered: u32,
+}
+
+pub(crate) async fn serve(server: Arc<Server>, Accepted { link, client, mut stopped, .. }: Accepted) {
+    let (hub, options) = (server.shell.hub(), &server.options);
+    let id = server.clients_seen.fetch_add(1, Relaxed) + 1;
+    let name: Arc<str> = format!("NATS client {id} at {client}").into();
+    let inbox = hub.subscriber(SubscriberOptions {
+        identity: Identity { user: None, location: client },
+        queue: options.queue,
+        stall_timeout: options.stall_timeout,
+        ..SubscriberOptions::new(name.clone())
+    });
+    let channel = hub.channel(name.clone(), QueueLimits { bytes: CHANNEL_BYTES, ..QueueLimits::default() });
+    link.output().extend(server.info(id, client));
+    let interval = options.ping_interval;
+    let mut connection = Connection {
+        link,
+        inbound: Inbound::new(&server.shell, inbox.subscriber().clone(), channel, options.payload_bytes_max),
+        outbound: Outbound::new(hub.clone(), inbox),
+        liveness: Liveness {
+            alarm: Alarm::default(),
+            interval,
+            due: Instant::now() + interval,
+            heard: false,
+            unanswered: 0,
+        },
+    };
+    let end = poll_fn(|context| {
+        let end = match stopped.as_mut().poll(context) {
+            Poll::Ready(()) => End::Closed(DropReason::Shutdown),
+            Poll::Pending => ready!(connection.poll_serve(context)),
+        };
+        // What the client earned before its fault goes out before the error does.
+        let _ = connection.outbound.poll_write(context, &connection.link);
+        Poll::Ready(end)
+    })
+    .await;
+    match end {
+        End::Violation(violation) => server.complaints.warn(format_args!("{name}: closed, because {violation}")),
+        End::Told(text) => server.complaints.warn(format_args!("{name}: closed: {text}")),
+        End::Gone | End::Closed(_) => {}
+    }
+    let Connection { link, mut inbound, outbound, .. } = connection;
+    outbound.close(if let End::Closed(reason) = end { reason } else { DropReason::Disconnected }, &link);
+    if let Some(text) = end.error_text() {
+        link.output().extend(format!("-ERR '{text}'\r\n").bytes());
+    }
+    link.close(if matches!(end, End::Closed(DropReason::Stalled)) { STALLED_LINGER } else { Link::LINGER }).await;
+    // Waiting batches will still be routed, and keep their share of the limits until then.
+    poll_fn(|context| inbound.poll_waiting(context)).await;
+}
+
+impl Connection {
+    fn poll_serve(&mut self, context: &mut Context<'_>) -> Poll<End> {
+        loop {
+            if let Poll::Ready(end) = self.outbound.poll_write(context, &self.link) {
+                return Poll::Ready(end);
+            }
+            let _ = self.inbound.poll_waiting(context);
+            if self.inbound.is_paused() {
+                // Time in which we are not reading never counts against the client.
+                self.liveness.heard = true;
+                return Poll::Pending;
+            }
+            let read =
+                if self.outbound.steps_waiting() < STEPS_MAX { self.link.poll_read(context) } else { Poll::Pending };
+            match read {
+                Poll::Ready(Ok(true)) => match self.inbound.handle(self.link.input(), &mut self.outbound) {
+                    Ok(length) => {
+                        self.link.consume(length);
+                        self.liveness.heard = true;
+                    }
+                    Err(end) => return Poll::Ready(end),
+                },
+                Poll::Ready(Ok(false) | Err(_)) => return Poll::Ready(End::Gone),
+                Poll::Pending => match ready!(self.liveness.poll_silence(context)) {
+                    unanswered if unanswered > UNANSWERED_PINGS_MAX => {
+                        return Poll::Ready(End::Told("Stale Connection"));
+                    }
+                    _ => self.outbound.interrupt("PING\r\n"),
+                },
+            }
+        }
+    }
+}
+
+impl Liveness {
+    /// Ready, with how many there have been in a row, after each interval of silence.
+    fn poll_silence(&mut self, context: &mut Context<'_>) -> Poll<u32> {
+        loop {
+            ready!(self.alarm.poll_until(context, self.due));
+            self.due = Instant::now() + self.interval;
+            self.unanswered = if std::mem::take(&mut self.heard) { 0 } else { self.unanswered + 1 };
+            if self.unanswered > 0 {
+                return Poll::Ready(self.unanswered);
+            }
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! The core NATS client protocol: a [`codec`] with no I/O, and an adapter on Bellwire's core.
+//!
+//! Each connection is one subscriber and has a channel of its own, so a slow subscriber holds up
+//! only the publishers that feed it.
+
+pub mod codec;
+mod connection;
+pub mod filters;
+mod inbound;
+mod outbound;
+mod service;
+mod subscriptions;
+
+pub use service::{DEFAULT_PORT, NatsOptions, NatsService};

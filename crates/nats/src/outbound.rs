@@ -1,0 +1,311 @@
+//! Everything that is written to a client: its messages, with replies in their places among them.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::io::Write;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bellwire_core::value::{TYPE_HEADER, ValueError};
+use bellwire_core::{DROP_REASON_HEADER, Delivery, DropReason, Event, Format, Hub, Inbox, Load, Subscriber};
+use bellwire_net::Link;
+
+use crate::codec::{Frame, headers};
+use crate::connection::End;
+use crate::subscriptions::Subscriptions;
+
+/// About how much one system call sends.
+const SEND_BYTES: usize = 192 << 10;
+/// A body this large is sent from where it lies, so that many subscribers do not each hold a copy.
+const UNCOPIED_BYTES_MIN: usize = 64 << 10;
+/// The key that a typed body's NATS form is cached under: its signature, a line feed, and its JSON.
+const SIGNED_JSON: Format = Format { codec: 2, variant: 0 };
+
+thread_local! {
+    /// Every connection on a worker encodes here in turn, so it stays in the CPU's cache.
+    static BUFFER: Cell<Vec<u8>> = Cell::default();
+}
+
+/// What happens once the messages queued before it are written. A client relies on that: its
+/// `PONG` tells it that it has everything that came before its `PING`.
+enum Step {
+    Say(Cow<'static, str>),
+    Forget(u32),
+}
+
+pub(crate) struct Outbound {
+    hub: Hub,
+    inbox: Inbox,
+    pub(crate) subscriptions: Subscriptions,
+    pub(crate) takes_headers: bool,
+    /// Whether copies of one event go as one message with several sids.
+    pub(crate) merges: bool,
+    /// Each with the value that `passed` must reach first.
+    steps: VecDeque<(u64, Step)>,
+    /// How many deliveries have been written or dropped.
+    passed: u64,
+    /// How many of those the kernel has not taken yet. They are the front of the parcel.
+    unconfirmed: usize,
+    large: Option<LargeBody>,
+}
+
+/// The body of the parcel's first delivery, while it is being sent.
+struct LargeBody {
+    converted: Option<Arc<[u8]>>,
+    bytes_left: usize,
+}
+
+impl Outbound {
+    pub(crate) fn new(hub: Hub, inbox: Inbox) -> Self {
+        let (subscriptions, steps) = Default::default();
+        Self {
+            hub,
+            inbox,
+            subscriptions,
+            takes_headers: false,
+            merges: false,
+            steps,
+            passed: 0,
+            unconfirmed: 0,
+            large: None,
+        }
+    }
+
+    pub(crate) fn subscriber(&self) -> &Subscriber {
+        self.inbox.subscriber()
+    }
+
+    /// Writes `line` after the messages that are queued now.
+    pub(crate) fn say(&mut self, line: impl Into<Cow<'static, str>>) {
+        self.steps.push_back((self.end_of_queue(), Step::Say(line.into())));
+    }
+
+    /// Writes `line` at the next gap between messages.
+    pub(crate) fn interrupt(&mut self, line: &'static str) {
+        self.steps.push_front((0, Step::Say(line.into())));
+    }
+
+    pub(crate) fn steps_waiting(&self) -> usize {
+        self.steps.len()
+    }
+
+    fn end_of_queue(&self) -> u64 {
+        self.passed + (self.subscriber().queued().events - self.unconfirmed) as u64
+    }
+
+    /// Writes until there is nothing more, or no room. It is ready only with the connection's end.
+    pub(crate) fn poll_write(&mut self, context: &mut Context<'_>, link: &Link) -> Poll<End> {
+        if !self.subscriptions.ended.is_empty() {
+            let end = self.end_of_queue();
+            self.steps.extend(self.subscriptions.ended.drain(..).map(|tag| (end, Step::Forget(tag))));
+        }
+        let mut buffer = BUFFER.take();
+        let end = loop {
+            match self.poll_finish_sending(context, link) {
+                Poll::Ready(Ok(())) => {}
+                Poll::Ready(Err(end)) => break Poll::Ready(end),
+                Poll::Pending => break self.subscriber().poll_closed(context).map(End::Closed),
+            }
+            buffer.clear();
+            self.write_due_steps(&mut buffer);
+            let taken =
+                self.inbox.poll_take(context, Load { events: self.events_before_next_step(), bytes: SEND_BYTES });
+            if let Poll::Ready(Ok(())) = taken {
+                self.write_messages(&mut buffer);
+            }
+            if self.large.is_some() {
+                link.output().extend_from_slice(&buffer);
+            } else if link.send(context, &buffer).is_err() {
+                break Poll::Ready(End::Gone);
+            }
+            match taken {
+                Poll::Ready(Ok(())) => {}
+                Poll::Ready(Err(reason)) => break Poll::Ready(End::Closed(reason)),
+                Poll::Pending => break Poll::Pending,
+            }
+        };
+        BUFFER.set(buffer);
+        end
+    }
+
+    fn poll_finish_sending(&mut self, context: &mut Context<'_>, link: &Link) -> Poll<Result<(), End>> {
+        let mut tail = self.unsent_body();
+        let before = link.unsent() + tail.len();
+        let sent = link.poll_send(context, &mut tail).map_err(|_| End::Gone)?;
+        let left = tail.len();
+        self.large.iter_mut().for_each(|large| large.bytes_left = left);
+        if sent.is_pending() && link.unsent() + left < before {
+            // A slow reader of a large parcel is not a stalled one.
+            self.inbox.delivered(0);
+        }
+        ready!(sent);
+        if self.large.take().is_some() {
+            link.output().extend_from_slice(b"\r\n");
+            return self.poll_finish_sending(context, link);
+        }
+        if self.unconfirmed > 0 {
+            self.inbox.delivered(std::mem::take(&mut self.unconfirmed));
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn unsent_body(&self) -> &[u8] {
+        let Some((large, first)) = self.large.as_ref().zip(self.inbox.parcel().first()) else { return &[] };
+        let body = large.converted.as_deref().unwrap_or(first.event().body);
+        &body[body.len() - large.bytes_left..]
+    }
+
+    fn events_before_next_step(&self) -> usize {
+        self.steps.front().map_or(usize::MAX, |(place, _)| (place - self.passed) as usize)
+    }
+
+    fn write_due_steps(&mut self, buffer: &mut Vec<u8>) {
+        while let Some((_, step)) = self.steps.pop_front_if(|(place, _)| *place <= self.passed) {
+            match step {
+                Step::Say(line) => buffer.extend_from_slice(line.as_bytes()),
+                Step::Forget(tag) => self.subscriptions.forget(tag),
+            }
+        }
+    }
+
+    /// Writes from the front of the parcel. What needs more than appending waits to be the first.
+    fn write_messages(&mut self, buffer: &mut Vec<u8>) {
+        let mut count = 0;
+        let mut refusal = None;
+        let mut deliveries = self.inbox.parcel().iter().peekable();
+        let (mut previous, mut sids, mut block) = (PreviousLine::default(), Vec::new(), Vec::new());
+        while buffer.len() < SEND_BYTES
+            && let Some(delivery) = deliveries.next()
+        {
+            let (event, mut sid, mut copies) = (delivery.event(), self.subscriptions.sid(delivery.tag()), 1);
+            if self.merges && deliveries.peek().is_some_and(Delivery::is_repeat) {
+                sids.clear();
+                sids.extend_from_slice(sid);
+                while let Some(repeat) = deliveries.next_if(Delivery::is_repeat) {
+                    sids.extend([b",", self.subscriptions.sid(repeat.tag())].concat());
+                    copies += 1;
+                }
+                sid = &sids;
+            } else if is_bare(&event) && delivery.missed() == 0 {
+                let frame = Frame { subject: event.subject, body: event.body, ..Frame::default() };
+                previous.write(&frame, delivery.tag(), sid, buffer);
+                frame.write_payload(buffer);
+                count += 1;
+                continue;
+            }
+            let converted = match self.convert(&delivery) {
+                Ok(converted) => converted,
+                Err(_) if count > 0 => break,
+                Err(error) => {
+                    refusal = Some((copies, error));
+                    break;
+                }
+            };
+            let frame = self.frame(&delivery, converted.as_deref(), &mut block);
+            if frame.body.len() < UNCOPIED_BYTES_MIN {
+                frame.write_line(Some(sid), buffer);
+                frame.write_payload(buffer);
+                count += copies;
+                continue;
+            }
+            if count == 0 {
+                frame.write_line(Some(sid), buffer);
+                buffer.extend_from_slice(frame.headers);
+                self.large = Some(LargeBody { bytes_left: frame.body.len(), converted });
+                count = copies;
+            }
+            break;
+        }
+        drop(deliveries);
+        self.unconfirmed = count;
+        self.passed += count as u64;
+        if let Some((copies, error)) = refusal {
+            self.inbox.dropped(copies, DropReason::Refused, &error.to_string());
+            self.passed += copies as u64;
+        }
+        if self.large.is_none() {
+            self.write_due_steps(buffer);
+        }
+    }
+
+    /// A typed body's signature and JSON. A dead letter that has no such form goes as its bytes,
+    /// since that may be the very reason that it is dead.
+    fn convert(&self, delivery: &Delivery<'_>) -> Result<Option<Arc<[u8]>>, ValueError> {
+        let event = delivery.event();
+        if event.format == Format::BYTES {
+            return Ok(None);
+        }
+        let converted = delivery.encoded(SIGNED_JSON, || {
+            let value = self.hub.value_of(&event)?;
+            let mut signed = value.signature().unwrap_or_default().into_bytes();
+            signed.reserve(2 * event.body.len());
+            signed.push(b'\n');
+            value.write_json(&mut signed);
+            Ok(signed)
+        });
+        converted.map(Some).or_else(|error| event.header(DROP_REASON_HEADER).map(|_| None).ok_or(error))
+    }
+
+    fn frame<'a>(&self, delivery: &Delivery<'a>, converted: Option<&'a [u8]>, block: &'a mut Vec<u8>) -> Frame<'a> {
+        let event = delivery.event();
+        let (signature, body) = match converted.and_then(|signed| Some((signed, memchr::memchr(b'\n', signed)?))) {
+            Some((signed, end)) => (&signed[..end], &signed[end + 1..]),
+            None => (&[][..], event.body),
+        };
+        block.clear();
+        if self.takes_headers {
+            let mut extra = Vec::new();
+            if !signature.is_empty() {
+                extra = [TYPE_HEADER.as_bytes(), b": ", signature, b"\r\n"].concat();
+            }
+            if delivery.missed() > 0 {
+                let _ = write!(extra, "{}: {}\r\n", headers::MISSED_HEADER, delivery.missed());
+            }
+            headers::write_block(event.headers, &extra, block);
+        }
+        Frame { subject: event.subject, reply: event.reply, headers: block, body }
+    }
+
+    /// Ends the subscriber, and leaves in the link's output the rest of any message begun.
+    pub(crate) fn close(mut self, reason: DropReason, link: &Link) {
+        if self.large.is_some() {
+            link.output().extend([self.unsent_body(), b"\r\n"].concat());
+        }
+        self.subscriber().close(reason);
+        self.inbox.dropped(
+            self.unconfirmed,
+            DropReason::Unconfirmed,
+            "the connection ended while they were being sent",
+        );
+    }
+}
+
+#[inline]
+fn is_bare(event: &Event<'_>) -> bool {
+    event.reply.is_empty()
+        && event.headers.is_empty()
+        && event.format == Format::BYTES
+        && event.body.len() < UNCOPIED_BYTES_MIN
+}
+
+/// Where in the buffer the last bare message's line is. The next one's often starts the same.
+#[derive(Default)]
+struct PreviousLine<'a> {
+    subject: &'a [u8],
+    tag: u32,
+    size: usize,
+    line: std::ops::Range<usize>,
+}
+
+impl<'a> PreviousLine<'a> {
+    #[inline]
+    fn write(&mut self, frame: &Frame<'a>, tag: u32, sid: &[u8], buffer: &mut Vec<u8>) {
+        if std::ptr::eq(self.subject, frame.subject) && (self.tag, self.size) == (tag, frame.body.len()) {
+            return buffer.extend_from_within(self.line.clone());
+        }
+        let start = buffer.len();
+        frame.write_line(Some(sid), buffer);
+        *self = Self { subject: frame.subject, tag, size: frame.body.len(), line: start..buffer.len() };
+    }
+}

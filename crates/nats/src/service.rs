@@ -1,0 +1,125 @@
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use bellwire_core::value::Value;
+use bellwire_core::{Location, QueueLimits};
+use bellwire_net::{Acceptor, Complaints, Endpoint, HostPort, Listener, Service, Shell};
+
+use crate::codec::BELLWIRE_FIELD;
+use crate::connection;
+
+/// The port that NATS clients try first.
+pub const DEFAULT_PORT: u16 = 4222;
+/// Clients judge from this which features a server has, so it is the nats-server whose core we match.
+const SPOKEN_VERSION: &str = "2.10.0";
+
+/// How NATS is served.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NatsOptions {
+    /// Where to listen. With none, only clients in this process can connect.
+    pub listen: Option<HostPort>,
+    /// The largest message that a client may publish, with its headers.
+    pub payload_bytes_max: usize,
+    /// Each connection's queue.
+    pub queue: QueueLimits,
+    /// How long a connection may hold up publishers and read nothing; `None` for ever.
+    pub stall_timeout: Option<Duration>,
+    /// How long a client may be silent before it is pinged. It is closed after two unanswered pings.
+    pub ping_interval: Duration,
+}
+
+impl Default for NatsOptions {
+    fn default() -> Self {
+        Self {
+            listen: None,
+            payload_bytes_max: 1 << 20,
+            queue: QueueLimits::default(),
+            stall_timeout: Some(Duration::from_secs(10)),
+            ping_interval: Duration::from_secs(120),
+        }
+    }
+}
+
+/// What a service's connections share.
+pub(crate) struct Server {
+    pub(crate) shell: Shell,
+    pub(crate) options: NatsOptions,
+    pub(crate) complaints: Complaints,
+    pub(crate) clients_seen: AtomicU64,
+    id: String,
+}
+
+impl Server {
+    pub(crate) fn info(&self, client_id: u64, client: Location) -> Vec<u8> {
+        let HostPort { host, port } = self.options.listen.clone().unwrap_or(HostPort::loopback(0));
+        let client_ip = if let Location::Network(address) = client {
+            Some(("client_ip", address.to_string().into()))
+        } else {
+            None
+        };
+        let fields = [
+            ("server_id", self.id.as_str().into()),
+            ("server_name", self.id.as_str().into()),
+            ("version", SPOKEN_VERSION.into()),
+            (BELLWIRE_FIELD, env!("CARGO_PKG_VERSION").into()),
+            ("proto", 1.into()),
+            // Some clients refuse an INFO without it.
+            ("go", "none".into()),
+            ("host", host.into()),
+            ("port", port.into()),
+            ("headers", true.into()),
+            ("max_payload", (self.options.payload_bytes_max as u64).into()),
+            ("client_id", client_id.into()),
+        ];
+        format!("INFO {}\r\n", Value::fields(fields.into_iter().chain(client_ip))).into_bytes()
+    }
+}
+
+/// The running NATS service. Clones are the same service.
+#[derive(Clone)]
+pub struct NatsService {
+    acceptor: Acceptor,
+    address: Option<HostPort>,
+}
+
+impl NatsService {
+    /// Binds the listener, if there is to be one, and serves clients.
+    pub fn start(shell: &Shell, mut options: NatsOptions) -> io::Result<Self> {
+        let listener = options.listen.clone().map(|address| Listener::bind(&Endpoint::Tcp(address))).transpose()?;
+        options.listen.iter_mut().zip(&listener).for_each(|(address, listener)| address.port = listener.port());
+        let (address, id) = (options.listen.clone(), format!("BW{:032X}", fastrand::u128(..)));
+        let (complaints, clients_seen) = Default::default();
+        let server = Arc::new(Server { shell: shell.clone(), options, complaints, clients_seen, id });
+        let refusal = [&server.info(0, Location::InProcess)[..], b"-ERR 'maximum connections exceeded'\r\n"].concat();
+        let acceptor = Acceptor::new(shell, &refusal, move |accepted| connection::serve(server.clone(), accepted));
+        listener.into_iter().for_each(|listener| listener.accept(&acceptor));
+        Ok(Self { acceptor, address })
+    }
+
+    /// Where it listens, with the real port if 0 was asked for.
+    pub fn address(&self) -> Option<&HostPort> {
+        self.address.as_ref()
+    }
+
+    /// A connection from within this process.
+    pub fn connect(&self) -> io::Result<UnixStream> {
+        self.acceptor.connect()
+    }
+}
+
+impl Service for NatsService {
+    fn describe(&self) -> Option<String> {
+        self.address.as_ref().map(|address| format!("NATS on {address}"))
+    }
+
+    fn close(&self) {
+        self.acceptor.stop();
+    }
+
+    fn is_closed(&self) -> bool {
+        true
+    }
+}
