@@ -3,10 +3,10 @@
 import argparse
 import re
 
-from bench import corba
+from bench import corba, nats
 from bench.harness import Options
 
-SUITES = {"corba": corba.run, "footprint": corba.footprint}
+SUITES = {"corba": corba.run, "footprint": corba.footprint, "nats": nats.run, "embedded": nats.embedded}
 
 
 def main() -> None:

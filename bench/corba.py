@@ -1,6 +1,5 @@
 """The CORBA event channel, driven by omniORB clients."""
 
-import json
 import shutil
 import subprocess
 import tempfile
@@ -15,12 +14,12 @@ from bench.harness import (
     TARGET,
     Figures,
     Options,
+    compare,
+    drive,
     free_port,
-    medians,
     memory_kib,
     print_heading,
     print_row,
-    ratio,
     serving,
 )
 
@@ -29,7 +28,7 @@ PAYLOADS = {"long": "long", "struct": "struct", "1 KiB": "octets:1024"}
 THROUGHPUT = {
     **{
         f"1 to {consumers}, {name}": f"--consumers {consumers} --events {events} --payload {payload}"
-        for consumers, events in [(1, 20_000), (10, 8000), (100, 1000)]
+        for consumers, events in [(1, 20_000), (10, 5000), (100, 600)]
         for name, payload in PAYLOADS.items()
     },
     "4 to 1, long": "--suppliers 4 --events 6000",
@@ -74,46 +73,24 @@ def tao(factory_options: str) -> Iterator[Channel]:
             yield ior.read_text().strip(), pid
 
 
-def brokers(options: Options) -> dict[str, Broker]:
-    peers: dict[str, Broker] = {"omniEvents": omnievents}
-    if shutil.which("tao_cosevent"):
-        peers |= {"TAO": partial(tao, "-CECDispatching reactive"), "TAO mt": partial(tao, "-CECDispatching mt")}
-    return {BELLWIRE: bellwire} | {name: peer for name, peer in peers.items() if options.brokers.search(name)}
-
-
 def load(broker: Broker, shape: str) -> Figures:
     with broker() as (reference, pid):
-        command = [str(COSLOAD), reference, "--broker-pid", str(pid), *shape.split()]
-        done = subprocess.run(command, check=False, capture_output=True, text=True)
-    if done.returncode:
-        raise SystemExit(f"events were lost, reordered or damaged, or the run failed:\n{done.stdout}{done.stderr}")
-    result = json.loads(done.stdout)
-    return {key: result[key] for key in ("delivered_per_s", "broker_cpu_us_per_event", "p50_us", "p99_us")}
+        keys = ("delivered_per_s", "broker_cpu_us_per_event", "p50_us", "p99_us")
+        return drive([COSLOAD, reference, "--broker-pid", str(pid), *shape.split()], keys)
 
 
 def run(options: Options) -> None:
-    chosen = brokers(options)
-
-    def table(title: str, shapes: dict[str, str], cell: str, ratios: dict[str, tuple[str, bool]]) -> None:
-        print_heading(title, ["Shape", *chosen, *ratios])
-        for name, shape in shapes.items():
-            if options.shapes.search(name):
-                figures = medians(options, {each: partial(load, broker, shape) for each, broker in chosen.items()})
-                gains = [ratio(figures, key, higher_is_better=higher) for key, higher in ratios.values()]
-                print_row([name, *(cell.format(**each) for each in figures.values()), *gains])
-
-    table(
-        "Deliveries per second, at broker CPU in µs for each",
-        THROUGHPUT,
+    brokers: dict[str, Broker] = {BELLWIRE: bellwire, "omniEvents": omnievents}
+    if shutil.which("tao_cosevent"):
+        brokers |= {"TAO": partial(tao, "-CECDispatching reactive"), "TAO mt": partial(tao, "-CECDispatching mt")}
+    title, cell = (
+        "Deliveries a second, at broker CPU in µs for each",
         "{delivered_per_s:,.0f} at {broker_cpu_us_per_event:.1f}",
-        {"Rate": ("delivered_per_s", True), "CPU": ("broker_cpu_us_per_event", False)},
     )
-    table(
-        "Latency in µs: median / p99",
-        LATENCY,
-        "{p50_us:.0f} / {p99_us:.0f}",
-        {"Median": ("p50_us", False), "p99": ("p99_us", False)},
-    )
+    ratios = {"Rate": ("delivered_per_s", True), "CPU": ("broker_cpu_us_per_event", False)}
+    compare(options, title, brokers, load, THROUGHPUT, cell, ratios)
+    ratios = {"Median": ("p50_us", False), "p99": ("p99_us", False)}
+    compare(options, "Latency in µs: median / p99", brokers, load, LATENCY, "{p50_us:.0f} / {p99_us:.0f}", ratios)
 
 
 def footprint(_: Options) -> None:

@@ -1,5 +1,6 @@
 """What every suite needs: starting a broker, taking turns, and printing a table."""
 
+import json
 import re
 import socket
 import statistics
@@ -8,12 +9,15 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 TARGET = Path(__file__).resolve().parent.parent / "target"
 BELLWIRE = "Bellwire"
 
 Figures = dict[str, float]
+Broker = TypeVar("Broker")
 
 
 @dataclass(frozen=True)
@@ -56,10 +60,9 @@ def memory_kib(pid: int, field: str = "VmRSS") -> int:
 
 def medians(options: Options, runs: Mapping[str, Callable[[], Figures]]) -> dict[str, Figures]:
     """Each broker's median figures. They take turns, so that drift affects them alike."""
-    chosen = {name: run for name, run in runs.items() if name == BELLWIRE or options.brokers.search(name)}
-    rounds = [{name: run() for name, run in chosen.items()} for _ in range(options.rounds)]
+    rounds = [{name: run() for name, run in runs.items()} for _ in range(options.rounds)]
     return {
-        name: {key: statistics.median(each[name][key] for each in rounds) for key in rounds[0][name]} for name in chosen
+        name: {key: statistics.median(each[name][key] for each in rounds) for key in rounds[0][name]} for name in runs
     }
 
 
@@ -80,3 +83,32 @@ def print_heading(title: str, columns: Sequence[str]) -> None:
     print(f"\n{title}\n")
     print_row(columns)
     print("|" + "---|" * len(columns))
+
+
+def compare(
+    options: Options,
+    title: str,
+    brokers: Mapping[str, Broker],
+    measure: Callable[[Broker, str], Figures],
+    shapes: Mapping[str, str],
+    cell: str,
+    ratios: Mapping[str, tuple[str, bool]],
+) -> None:
+    """Prints a row for each shape: each broker's `cell`, then `ratios` of figures that are better high or low."""
+    chosen = {name: broker for name, broker in brokers.items() if name == BELLWIRE or options.brokers.search(name)}
+    wanted = {name: shape for name, shape in shapes.items() if options.shapes.search(name)}
+    if wanted:
+        print_heading(title, ["Shape", *chosen, *ratios])
+    for name, shape in wanted.items():
+        figures = medians(options, {each: partial(measure, broker, shape) for each, broker in chosen.items()})
+        gains = [ratio(figures, key, higher_is_better=higher) for key, higher in ratios.values()]
+        print_row([name, *(cell.format(**each) for each in figures.values()), *gains])
+
+
+def drive(command: Sequence[str | Path], keys: Sequence[str]) -> Figures:
+    """Runs a load driver, which fails if anything was lost, reordered or damaged."""
+    done = subprocess.run(command, check=False, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(f"{command} failed:\n{done.stdout}{done.stderr}")
+    result = json.loads(done.stdout)
+    return {key: result[key] for key in keys if key in result}

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use bellwire_core::subject::Pattern;
-use bellwire_core::{CallbackDriver, Hub, Inbox, RetryPolicy, Subscriber, deliver};
+use bellwire_core::{CallbackDriver, Hub, Inbox, RetryPolicy, Subscriber, Subscription, deliver};
 use bellwire_net::{Alarm, Service, Shell, Workers};
 
 use crate::{Config, Error, Publisher, QueueLimits, Receiver, SubscriberOptions};
@@ -13,15 +13,36 @@ pub struct Broker {
     drain_timeout: Duration,
     #[cfg(feature = "corba")]
     corba: Option<bellwire_corba::CorbaService>,
+    #[cfg(feature = "nats")]
+    nats: bellwire_nats::NatsService,
+}
+
+/// How a client reaches a broker in its own process.
+#[cfg(feature = "nats")]
+struct InProcess(bellwire_nats::NatsService);
+
+#[cfg(feature = "nats")]
+impl bellwire_client::Transport for InProcess {
+    fn connect(&self) -> std::io::Result<std::os::fd::OwnedFd> {
+        self.0.connect().map(Into::into)
+    }
 }
 
 impl Broker {
     /// Starts the threads and listeners. Clients can connect as soon as it returns.
     pub fn start(config: Config) -> Result<Self, Error> {
-        let (shell, workers) = Shell::start(Hub::new(config.hub), config.shell)?;
-        Ok(Self {
+        let decoders = [
             #[cfg(feature = "corba")]
-            corba: config.corba.map(|options| bellwire_corba::CorbaService::start(&shell, options)).transpose()?,
+            bellwire_corba::DECODER,
+        ];
+        let mut hub = config.hub;
+        hub.decoders.extend::<[bellwire_core::value::Decoder; _]>(decoders);
+        let (shell, workers) = Shell::start(Hub::new(hub), config.shell)?;
+        Ok(Self {
+            #[cfg(feature = "nats")]
+            nats: bellwire_nats::NatsService::start(&shell, config.nats)?,
+            #[cfg(feature = "corba")]
+            corba: bellwire_corba::CorbaService::start(&shell, config.corba)?,
             shell,
             workers: Some(workers),
             drain_timeout: config.drain_timeout,
@@ -34,9 +55,21 @@ impl Broker {
         self.corba.as_ref()
     }
 
+    /// Where NATS clients can connect, if a listener was configured.
+    #[cfg(feature = "nats")]
+    pub fn nats_address(&self) -> Option<&crate::HostPort> {
+        self.nats.address()
+    }
+
+    /// A callback client of this broker, exactly as one over the network would be. It needs no listener.
+    #[cfg(feature = "nats")]
+    pub fn client(&self, options: bellwire_client::Options) -> Result<bellwire_client::Client, bellwire_client::Error> {
+        bellwire_client::Client::connect_with(InProcess(self.nats.clone()), options)
+    }
+
     /// A line for each protocol, saying where it listens.
     pub fn describe(&self) -> Vec<String> {
-        self.services().iter().map(|service| service.describe()).collect()
+        self.services().iter().filter_map(|service| service.describe()).collect()
     }
 
     /// A publisher with a channel of its own, so that no other can hold it up.
@@ -46,12 +79,16 @@ impl Broker {
 
     /// Receives the events whose subjects match `pattern`, with the default queue.
     pub fn subscribe(&self, pattern: &str) -> Result<Receiver, Error> {
-        self.subscribe_with(pattern, SubscriberOptions::new(format!("in-process subscriber to {pattern}")))
+        self.subscribe_with(
+            Pattern::new(pattern)?.into(),
+            SubscriberOptions::new(format!("in-process subscriber to {pattern}")),
+        )
     }
 
-    /// Receives the events whose subjects match `pattern`.
-    pub fn subscribe_with(&self, pattern: &str, options: SubscriberOptions) -> Result<Receiver, Error> {
-        self.inbox(pattern, SubscriberOptions { outlives_broker: true, ..options }).map(Receiver::new)
+    /// Receives the events of `subscription`, which may have a filter or a group.
+    pub fn subscribe_with(&self, subscription: Subscription, options: SubscriberOptions) -> Result<Receiver, Error> {
+        let inbox = self.inbox(subscription, SubscriberOptions { outlives_broker: true, ..options })?;
+        Ok(Receiver::new(inbox, self.hub().clone()))
     }
 
     /// Has the broker deliver the events that match `pattern` through your own `driver`, with the
@@ -63,7 +100,7 @@ impl Broker {
         options: SubscriberOptions,
         mut driver: impl CallbackDriver + Send + 'static,
     ) -> Result<Subscriber, Error> {
-        let inbox = self.inbox(pattern, options)?;
+        let inbox = self.inbox(Pattern::new(pattern)?.into(), options)?;
         let subscriber = inbox.subscriber().clone();
         self.shell.spawn(async move || {
             deliver(inbox, &mut driver, RetryPolicy::default(), &mut Alarm::default()).await;
@@ -84,13 +121,15 @@ impl Broker {
         let services: [Option<&dyn Service>; _] = [
             #[cfg(feature = "corba")]
             self.corba.as_ref().map(|service| service as _),
+            #[cfg(feature = "nats")]
+            Some(&self.nats),
         ];
         services.into_iter().flatten().collect()
     }
 
-    fn inbox(&self, pattern: &str, options: SubscriberOptions) -> Result<Inbox, Error> {
+    fn inbox(&self, subscription: Subscription, options: SubscriberOptions) -> Result<Inbox, Error> {
         let inbox = self.hub().subscriber(options);
-        inbox.subscriber().subscribe(0, Pattern::new(pattern)?)?;
+        inbox.subscriber().subscribe(0, subscription)?;
         Ok(inbox)
     }
 }

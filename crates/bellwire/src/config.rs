@@ -6,10 +6,13 @@ use crate::{HubOptions, ShellOptions};
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Config {
-    /// The CORBA listener and its channel, if there is to be one.
+    /// CORBA channels. They are served only if there is an address for them.
     #[cfg(feature = "corba")]
-    pub corba: Option<bellwire_corba::CorbaOptions>,
-    /// Memory and permissions.
+    pub corba: bellwire_corba::CorbaOptions,
+    /// NATS clients. There is a listener for them only if it has an address.
+    #[cfg(feature = "nats")]
+    pub nats: bellwire_nats::NatsOptions,
+    /// Memory, routes, queue rules and permissions.
     pub hub: HubOptions,
     /// Threads, connections and callback addresses.
     pub shell: ShellOptions,
@@ -21,7 +24,9 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             #[cfg(feature = "corba")]
-            corba: None,
+            corba: bellwire_corba::CorbaOptions::default(),
+            #[cfg(feature = "nats")]
+            nats: bellwire_nats::NatsOptions::default(),
             hub: HubOptions::default(),
             shell: ShellOptions::default(),
             drain_timeout: Duration::from_secs(30),
@@ -30,10 +35,17 @@ impl Default for Config {
 }
 
 impl Config {
-    /// Serves the CORBA event channel on `listen`, with its defaults.
+    /// Serves the CORBA event channel on `listen`.
     #[cfg(feature = "corba")]
     pub fn with_corba(mut self, listen: crate::HostPort) -> Self {
-        self.corba = Some(bellwire_corba::CorbaOptions::new(listen));
+        self.corba.listen = Some(listen);
+        self
+    }
+
+    /// Serves NATS clients on `listen`.
+    #[cfg(feature = "nats")]
+    pub fn with_nats(mut self, listen: crate::HostPort) -> Self {
+        self.nats.listen = Some(listen);
         self
     }
 }

@@ -20,6 +20,12 @@ pub enum Error {
     /// A subscription was not made.
     #[error(transparent)]
     Subscribe(#[from] SubscribeError),
+    /// The settings file cannot be read.
+    #[error("cannot read {path}: {1}", path = .0.display())]
+    SettingsFile(std::path::PathBuf, std::io::Error),
+    /// The settings have a mistake.
+    #[error(transparent)]
+    Settings(bellwire_core::SourceError),
     /// The receiver will get nothing more.
     #[error("the subscriber has been closed: {0}")]
     Closed(DropReason),

@@ -19,11 +19,18 @@ mod config;
 mod error;
 mod publisher;
 mod receiver;
+#[cfg(feature = "settings")]
+mod settings;
 
+#[cfg(feature = "nats")]
+pub use bellwire_client as client;
 #[cfg(feature = "corba")]
 pub use bellwire_corba as corba;
 pub use bellwire_core as core;
+pub use bellwire_core::value::Value;
 pub use bellwire_core::{DropReason, Event, HubOptions, Overflow, QueueLimits, SubscriberOptions};
+#[cfg(feature = "nats")]
+pub use bellwire_nats as nats;
 pub use bellwire_net::{CallbackRule, HostPort, ShellOptions};
 pub use broker::Broker;
 pub use config::Config;

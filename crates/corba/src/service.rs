@@ -16,10 +16,10 @@ pub const DEFAULT_CHANNEL: &str = "EventService";
 pub const DEFAULT_PORT: u16 = 2809;
 
 /// How CORBA is served.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct CorbaOptions {
-    /// Where to listen.
-    pub listen: HostPort,
+    /// Where to listen. With none, CORBA is not served.
+    pub listen: Option<HostPort>,
     /// A Unix socket to listen on too. Local omniORB and TAO clients prefer it.
     pub unix_socket: Option<PathBuf>,
     /// The default channel.
@@ -28,14 +28,6 @@ pub struct CorbaOptions {
     pub more_channels: BTreeMap<String, ChannelOptions>,
     /// The ORB.
     pub orb: OrbOptions,
-}
-
-impl CorbaOptions {
-    /// The defaults, listening on `listen`.
-    pub fn new(listen: HostPort) -> Self {
-        let (channel, more_channels, orb) = Default::default();
-        Self { listen, unix_socket: None, channel, more_channels, orb }
-    }
 }
 
 /// The running CORBA listeners and their channels.
@@ -48,12 +40,12 @@ pub struct CorbaService {
 }
 
 impl CorbaService {
-    /// Binds the listeners and serves the channels.
-    pub fn start(shell: &Shell, mut options: CorbaOptions) -> io::Result<Self> {
-        let endpoints =
-            [Endpoint::Tcp(options.listen.clone())].into_iter().chain(options.unix_socket.map(Endpoint::Unix));
+    /// Binds the listeners and serves the channels, if there is an address to listen on.
+    pub fn start(shell: &Shell, mut options: CorbaOptions) -> io::Result<Option<Self>> {
+        let Some(listen) = options.listen else { return Ok(None) };
+        let endpoints = [Endpoint::Tcp(listen.clone())].into_iter().chain(options.unix_socket.map(Endpoint::Unix));
         let listeners = endpoints.map(|endpoint| Listener::bind(&endpoint)).collect::<io::Result<Vec<_>>>()?;
-        let address = HostPort { port: listeners[0].port(), ..options.listen };
+        let address = HostPort { port: listeners[0].port(), ..listen };
         let orb = Orb::new(shell, &listeners, options.orb)?;
         let default =
             (DEFAULT_CHANNEL.to_owned(), options.more_channels.remove(DEFAULT_CHANNEL).unwrap_or(options.channel));
@@ -62,7 +54,7 @@ impl CorbaService {
             channels.map(|(name, options)| EventChannel::create(&orb, &name, options)).collect::<io::Result<_>>()?;
         let acceptor = orb.acceptor();
         listeners.into_iter().for_each(|listener| listener.accept(&acceptor));
-        Ok(Self { orb, acceptor, address, channels })
+        Ok(Some(Self { orb, acceptor, address, channels }))
     }
 
     /// Where it listens, with the real port if 0 was asked for.

@@ -5,8 +5,11 @@
 
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use bellwire_core::filter::{Filter, Selector};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD_INDIFFERENT as BASE64_URL;
+use bellwire_core::Subscription;
+use bellwire_core::filter::Filter;
+use bellwire_core::subject::Pattern;
 use bellwire_core::value::Value;
 
 /// A request here, with a filter as its body, is answered with its prefix or its mistake.
@@ -16,16 +19,16 @@ const PREFIX: &str = "$BW.where.";
 /// What to put before a pattern, so that subscribing to it applies `filter`.
 pub fn prefix(filter: &str) -> String {
     // The space keeps the token of an empty filter from being empty.
-    format!("{PREFIX}{}.", BASE64_URL_SAFE_NO_PAD.encode(if filter.is_empty() { " " } else { filter }))
+    format!("{PREFIX}{}.", BASE64_URL.encode(if filter.is_empty() { " " } else { filter }))
 }
 
-/// The filter of a subscription's subject, if it has one, and its pattern. `None` means a bad filter.
-pub(crate) fn split(subject: &[u8]) -> Option<(Option<Arc<dyn Selector>>, &[u8])> {
-    let Some(rest) = subject.strip_prefix(PREFIX.as_bytes()) else { return Some((None, subject)) };
+/// What the subject of a `SUB` asks for, unless its pattern or its filter is bad.
+pub(crate) fn subscription(subject: &[u8]) -> Option<Subscription> {
+    let Some(rest) = subject.strip_prefix(PREFIX.as_bytes()) else { return Pattern::new(subject).ok().map(Into::into) };
     let (token, pattern) = rest.split_at(memchr::memchr(b'.', rest)?);
-    let token = &token[..token.iter().rposition(|&byte| byte != b'=')? + 1];
-    let filter = Filter::new(str::from_utf8(&BASE64_URL_SAFE_NO_PAD.decode(token).ok()?).ok()?).ok()?;
-    Some((Some(Arc::new(filter)), &pattern[1..]))
+    let text = BASE64_URL.decode(token).ok()?;
+    let filter = Filter::new(str::from_utf8(&text).ok()?).ok()?;
+    Some(Subscription { filter: Some(Arc::new(filter)), ..Pattern::new(&pattern[1..]).ok()?.into() })
 }
 
 pub(crate) fn answer(request: &[u8]) -> Value {

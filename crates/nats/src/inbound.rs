@@ -5,10 +5,10 @@ use std::collections::VecDeque;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bellwire_core::subject::{self, Pattern};
+use bellwire_core::subject;
 use bellwire_core::value::Value;
 use bellwire_core::{
-    Action, Admission, Batch, Channel, Charge, DropReason, Event, Identity, SubscribeError, Subscriber, Subscription,
+    Action, Admission, Batch, Channel, Charge, DropReason, Event, Identity, SubscribeError, Subscriber,
     Ticket,
 };
 use bellwire_net::Shell;
@@ -193,9 +193,8 @@ impl Inbound {
         if outbound.subscriptions.is_live(&self.subscriber, sid) {
             return Ok(());
         }
-        let parts = filters::split(subject).and_then(|(filter, pattern)| Some((filter, Pattern::new(pattern).ok()?)));
-        let (filter, pattern) = parts.ok_or("-ERR 'Invalid Subject'\r\n")?;
-        let subscription = Subscription { group: (!group.is_empty()).then(|| group.into()), filter, ..pattern.into() };
+        let mut subscription = filters::subscription(subject).ok_or("-ERR 'Invalid Subject'\r\n")?;
+        subscription.group = (!group.is_empty()).then(|| group.into());
         outbound.subscriptions.add(&self.subscriber, sid, subscription).map_err(|error| match error {
             SubscribeError::Denied => denial("Subscription", subject).into(),
             _ => "-ERR 'maximum subscriptions exceeded'\r\n".into(),

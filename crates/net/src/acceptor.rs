@@ -69,7 +69,7 @@ impl Acceptor {
 
     pub(crate) fn admit(&self, socket: Socket, client: Option<Location>) -> io::Result<()> {
         if *self.stopping.borrow() {
-            return Err(io::Error::other("the broker has stopped"));
+            return Err(io::Error::new(io::ErrorKind::NotConnected, "the broker has stopped"));
         }
         let Some(permit) = self.shell.connections().take() else {
             let _ = rustix::net::send(&socket, &self.refusal, rustix::net::SendFlags::NOSIGNAL);

@@ -14,6 +14,8 @@ use crate::{Acceptor, Complaints, Endpoint, HostPort};
 const BACKLOG: i32 = 4096;
 /// After a failed accept, most likely for want of file descriptors, others get time to close.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
+/// With megabytes unsent in the kernel, a slow reader would seem to make no progress for a long time.
+const UNSENT_BYTES_MAX: u32 = 256 << 10;
 /// The kernel starts probing a silent peer after this long, so that a vanished one is closed.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(120);
 
@@ -47,7 +49,8 @@ impl Listener {
         let address = (host.as_str(), *port).to_socket_addrs()?.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_reuse_address(true)?;
-        // Accepted sockets inherit these two.
+        // Accepted sockets inherit these three.
+        socket.set_tcp_notsent_lowat(UNSENT_BYTES_MAX)?;
         socket.set_tcp_nodelay(true)?;
         socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_AFTER))?;
         listen(&socket, &address.into())?;

@@ -7,7 +7,7 @@ use super::*;
 
 fn small_messages() -> Channel {
     let mut config = Config::default().with_corba(HostPort::loopback(0));
-    config.corba.as_mut().unwrap().orb.message_bytes_max = 1 << 20;
+    config.corba.orb.message_bytes_max = 1 << 20;
     config.shell.inbound_budget = 4 << 20;
     Channel::from(config)
 }

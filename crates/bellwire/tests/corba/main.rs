@@ -15,7 +15,7 @@ mod real_orbs;
 #[path = "../support/mod.rs"]
 mod support;
 
-use bellwire::corba::{ChannelOptions, CorbaOptions};
+use bellwire::corba::ChannelOptions;
 use bellwire::{Broker, Config, DropReason, HostPort, Overflow};
 
 use by_hand::{Answer, Consumer, Object, Supplier};
@@ -32,10 +32,8 @@ impl Channel {
     }
 
     fn with(adjust: impl FnOnce(&mut ChannelOptions)) -> Self {
-        let mut options = CorbaOptions::new(HostPort::loopback(0));
-        adjust(&mut options.channel);
-        let mut config = Config::default();
-        config.corba = Some(options);
+        let mut config = Config::default().with_corba(HostPort::loopback(0));
+        adjust(&mut config.corba.channel);
         Self::from(config)
     }
 

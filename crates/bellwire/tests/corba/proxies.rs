@@ -77,7 +77,7 @@ fn dead_consumers_of_a_quiet_channel_are_found_once_it_is_crowded() {
 fn a_remote_client_cannot_have_loopback_called_by_address_name_or_forward() {
     in_own_network(|| {
         let mut config = Config::default().with_corba("0.0.0.0:0".parse().unwrap());
-        config.corba.as_mut().unwrap().channel.stall_timeout = Some(std::time::Duration::from_millis(200));
+        config.corba.channel.stall_timeout = Some(std::time::Duration::from_millis(200));
         let channel = Channel::from(config);
         let remote = channel.broker.corba().unwrap().corbaloc();
         assert!(remote.contains(OUTWARD_ADDRESS), "references name an address that others can reach: {remote}");

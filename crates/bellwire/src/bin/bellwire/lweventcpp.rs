@@ -27,7 +27,7 @@ pub fn run(arguments: Vec<String>) -> Result<ExitCode, Failure> {
     }
     let banner = banner(&corba.channel, stack_size);
     let mut config = Config::default();
-    config.corba = Some(corba);
+    config.corba = corba;
     daemon::run(config, |broker| {
         if !ignored.is_empty() {
             log::warn!("ignored, as meant for another ORB: {}", ignored.join(" "));
@@ -49,7 +49,7 @@ fn write_whole(path: &str, text: &str) -> std::io::Result<()> {
 }
 
 fn parse(arguments: Vec<String>) -> Result<Settings, String> {
-    let corba = CorbaOptions::new(HostPort::loopback(0));
+    let corba = CorbaOptions { listen: Some(HostPort::loopback(0)), ..CorbaOptions::default() };
     let mut settings = Settings { corba, address_given: false, stack_size: 0, wants_help: false, ignored: Vec::new() };
     let mut arguments = arguments.into_iter();
     while let Some(option) = arguments.next() {
@@ -86,7 +86,9 @@ impl Settings {
 
     fn endpoint(&mut self, text: &str) -> Result<(), String> {
         match text.splitn(3, ':').collect::<Vec<_>>()[..] {
-            [DEFAULT_CHANNEL, "iiop", address] => (self.corba.listen, self.address_given) = (address.parse()?, true),
+            [DEFAULT_CHANNEL, "iiop", address] => {
+                (self.corba.listen, self.address_given) = (Some(address.parse()?), true)
+            }
             [DEFAULT_CHANNEL, "uiop", path] if !path.is_empty() => self.corba.unix_socket = Some(path.into()),
             _ => {
                 return Err(format!(

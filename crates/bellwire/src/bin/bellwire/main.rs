@@ -1,9 +1,17 @@
 //! The `bellwire` program: a thin shell on the library.
 
+#[cfg(feature = "nats")]
+mod bench;
+#[cfg(feature = "nats")]
+mod connect;
 mod daemon;
 #[cfg(feature = "corba")]
 mod lweventcpp;
+#[cfg(feature = "nats")]
+mod publish;
 mod serve;
+#[cfg(feature = "nats")]
+mod subscribe;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -26,6 +34,21 @@ const OLDER_NAMES: &[&str] = &[
 enum Command {
     /// Run the broker until SIGINT or SIGTERM
     Serve(serve::Arguments),
+    /// Publish a message, or each line of standard input
+    #[cfg(feature = "nats")]
+    Pub(publish::Arguments),
+    /// Print messages: readably on a terminal, and as JSON lines in a pipe
+    #[cfg(feature = "nats")]
+    Sub(subscribe::Arguments),
+    /// Measure throughput and latency
+    #[cfg(feature = "nats")]
+    Bench(bench::Arguments),
+    /// Check a settings file without starting anything
+    #[cfg(feature = "settings")]
+    Check {
+        /// The TOML file
+        file: PathBuf,
+    },
     /// Run the Lightweight Event Service, with its own options (see -help)
     #[cfg(feature = "corba")]
     #[command(disable_help_flag = true)]
@@ -48,6 +71,14 @@ fn main() -> ExitCode {
     }
     let outcome = match Command::parse_from(arguments) {
         Command::Serve(arguments) => serve::run(arguments),
+        #[cfg(feature = "nats")]
+        Command::Pub(arguments) => publish::run(arguments),
+        #[cfg(feature = "nats")]
+        Command::Sub(arguments) => subscribe::run(arguments),
+        #[cfg(feature = "nats")]
+        Command::Bench(arguments) => bench::run(arguments),
+        #[cfg(feature = "settings")]
+        Command::Check { file } => serve::check(&file),
         #[cfg(feature = "corba")]
         Command::Lweventcpp { options } => lweventcpp::run(options),
         Command::Aliases { dir } => create_aliases(&dir),

@@ -6,25 +6,59 @@ use bellwire::Config;
 use crate::{Failure, daemon};
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "With no listener named by flag or file, all start, on loopback. With any named, only those do."
+)]
 pub struct Arguments {
+    /// Read settings from this TOML file; flags override it
+    #[cfg(feature = "settings")]
+    #[arg(long, value_name = "FILE")]
+    config: Option<std::path::PathBuf>,
     /// Serve the CORBA event channel on host:port [default: 127.0.0.1:2809]
     #[cfg(feature = "corba")]
     #[arg(long, value_name = "ADDR")]
     corba: Option<bellwire::HostPort>,
+    /// Serve NATS clients on host:port [default: 127.0.0.1:4222]
+    #[cfg(feature = "nats")]
+    #[arg(long, value_name = "ADDR")]
+    nats: Option<bellwire::HostPort>,
     /// The number of worker threads [default: half the cores, at most 8]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
+    #[cfg(feature = "settings")]
+    let mut config = arguments.config.map(Config::from_file).transpose()?.unwrap_or_default();
+    #[cfg(not(feature = "settings"))]
     let mut config = Config::default();
     config.shell.threads = arguments.threads.unwrap_or(config.shell.threads);
-    #[cfg(feature = "corba")]
-    let config =
-        config.with_corba(arguments.corba.unwrap_or(bellwire::HostPort::loopback(bellwire::corba::DEFAULT_PORT)));
+    // Each protocol's address in the settings, on the command line, and its usual port.
+    let mut listeners: [(&mut Option<bellwire::HostPort>, _, u16); _] = [
+        #[cfg(feature = "corba")]
+        (&mut config.corba.listen, arguments.corba, bellwire::corba::DEFAULT_PORT),
+        #[cfg(feature = "nats")]
+        (&mut config.nats.listen, arguments.nats, bellwire::nats::DEFAULT_PORT),
+    ];
+    let any_named = listeners.iter().any(|(setting, flag, _): &(_, Option<_>, _)| setting.is_some() || flag.is_some());
+    for (setting, flag, port) in &mut listeners {
+        **setting = flag.take().or(setting.take()).or((!any_named).then(|| bellwire::HostPort::loopback(*port)));
+    }
     daemon::run(config, |broker| {
         broker.describe().iter().for_each(|line| log::info!("{line}"));
         log::info!("ready");
         Ok(())
     })
+}
+
+#[cfg(feature = "settings")]
+pub fn check(path: &std::path::Path) -> Result<ExitCode, Failure> {
+    let hub = Config::from_file(path)?.hub;
+    println!(
+        "{} is valid, with {} route(s) and {} queue rule(s)",
+        path.display(),
+        hub.routes.len(),
+        hub.queue_rules.len()
+    );
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,0 +1,78 @@
+//! Events a second through each interface that an embedder calls. Prints one JSON line.
+
+use std::hint::black_box;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bellwire::client::Options;
+use bellwire::core::filter::Filter;
+use bellwire::core::subject::Pattern;
+use bellwire::core::{Batch, Subscription};
+use bellwire::{Broker, Config, Event, Receiver, SubscriberOptions, Value};
+
+const BATCH_EVENTS: usize = 256;
+const BODY: [u8; 16] = [7; 16];
+
+/// Repeats `step`, which says how many events it moved, for a second.
+fn rate(mut step: impl FnMut() -> usize) -> Value {
+    let (start, mut events) = (Instant::now(), 0);
+    while start.elapsed() < Duration::from_secs(1) {
+        events += (0..64).map(|_| step()).sum::<usize>();
+    }
+    (events as f64 / start.elapsed().as_secs_f64()).round().into()
+}
+
+/// One thread publishes batches, cycling over `subjects`, and reads every event of them.
+fn in_batches(broker: &Broker, mut receiver: Receiver, subjects: usize, body: &[u8]) -> Value {
+    let subjects: Vec<_> = (0..subjects).map(|number| format!("load.ev.{number:06}")).collect();
+    let (publisher, mut subjects) = (broker.publisher(), subjects.iter().cycle());
+    rate(|| {
+        let mut batch = Batch::with_capacity(BATCH_EVENTS, BATCH_EVENTS * (body.len() + 16));
+        subjects
+            .by_ref()
+            .take(BATCH_EVENTS)
+            .for_each(|subject| batch.push(Event::new(subject, black_box(body))).unwrap());
+        pollster::block_on(async {
+            publisher.send(batch).await.unwrap();
+            receiver.next_batch(|event| _ = black_box(event)).await.unwrap()
+        })
+    })
+}
+
+fn one_at_a_time(broker: &Broker) -> Value {
+    let (publisher, mut receiver) = (broker.publisher(), broker.subscribe("load.>").unwrap());
+    rate(|| {
+        publisher.publish("load.ev.000000", BODY).unwrap();
+        black_box(receiver.receive().unwrap());
+        1
+    })
+}
+
+fn through_callbacks(broker: &Broker) -> Value {
+    let [publisher, subscriber] = [(); 2].map(|()| broker.client(Options::default()).unwrap());
+    subscriber.on_event(|_, message| !black_box(message.body()).is_empty());
+    subscriber.subscribe("load.>").unwrap();
+    rate(|| {
+        (0..4096).for_each(|_| publisher.publish("load.ev.000000", &BODY).unwrap());
+        (0..4096).for_each(|_| subscriber.dispatcher().dispatch(Duration::MAX).unwrap());
+        4096
+    })
+}
+
+fn main() {
+    let broker = Broker::start(Config::default()).unwrap();
+    let all = || broker.subscribe("load.>").unwrap();
+    let filter = Filter::new(r#"qty * price > 1000 and region = "EU""#).unwrap();
+    let filtered = Subscription { filter: Some(Arc::new(filter)), ..Pattern::new("load.>").unwrap().into() };
+    let order = br#"{"id":123456,"qty":30,"price":99.5,"region":"EU","note":"leave at the door"}"#;
+    let rates = Value::fields([
+        ("Batches of 256, one thread", in_batches(&broker, all(), 1, &BODY)),
+        ("The same over 10,000 subjects", in_batches(&broker, all(), 10_000, &BODY)),
+        ("The same with a filter on 76 B of JSON", {
+            in_batches(&broker, broker.subscribe_with(filtered, SubscriberOptions::new("filtered")).unwrap(), 1, order)
+        }),
+        ("One event a call, one thread", one_at_a_time(&broker)),
+        ("Callback client to callback client", through_callbacks(&broker)),
+    ]);
+    println!("{rates}");
+}

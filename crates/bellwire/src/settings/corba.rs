@@ -1,0 +1,51 @@
+use std::path::Path;
+
+use bellwire_corba::{ChannelOptions, Charset, CorbaOptions, DEFAULT_CHANNEL, IdlError, load_idl_type};
+
+use super::table::{Item, Read, Table};
+use super::{MESSAGE_BYTES_MAX, read_limits};
+
+const NAME_BYTES_MAX: usize = 255;
+
+/// Paths in the file at `path` are relative to it.
+pub(super) fn read(table: &mut Table<'_>, options: &mut CorbaOptions, path: &Path) -> Read<()> {
+    table.set("listen", &mut options.listen, |item| item.parsed().map(Some))?;
+    table.set("unix_socket", &mut options.unix_socket, |item| Ok(Some(path.with_file_name(item.text()?))))?;
+    table.set("max_message", &mut options.orb.message_bytes_max, |item| item.size(MESSAGE_BYTES_MAX))?;
+    table.set("charset", &mut options.orb.charset, |item| {
+        item.choice(&[("utf-8", Charset::Utf8), ("latin-1", Charset::Latin1)])
+    })?;
+    for (name, item) in table.get("channels").map(Item::named).transpose()?.into_iter().flatten() {
+        if name.is_empty() || name.len() > NAME_BYTES_MAX || name.contains(char::is_control) {
+            return Err(
+                item.error(format_args!("a channel's name is 1 to {NAME_BYTES_MAX} bytes, with no control characters"))
+            );
+        }
+        let channel = if name == DEFAULT_CHANNEL {
+            &mut options.channel
+        } else {
+            options.more_channels.entry(name.into()).or_default()
+        };
+        item.table(|table| read_channel(table, channel, path))?;
+    }
+    Ok(())
+}
+
+fn read_channel(table: &mut Table<'_>, channel: &mut ChannelOptions, path: &Path) -> Read<()> {
+    table.section("master_queue", |queue| read_limits(queue, &mut channel.master_queue))?;
+    table.section("proxy_queue", |queue| read_limits(queue, &mut channel.proxy_queue))?;
+    table.set("stall_timeout", &mut channel.stall_timeout, Item::timeout)?;
+    table.set("proxies", &mut channel.proxies_max, |item| item.count(usize::MAX))?;
+    channel.event_type = match (table.get("idl"), table.get("type")) {
+        (None, None) => None,
+        (Some(alone), None) | (None, Some(alone)) => return Err(alone.error("`idl` and `type` go together")),
+        (Some(file), Some(name)) => {
+            Some(load_idl_type(&path.with_file_name(file.text()?), name.text()?).map_err(|error| match error {
+                IdlError::Source(within) => within,
+                IdlError::File(_) => file.error(error),
+                _ => name.error(error),
+            })?)
+        }
+    };
+    Ok(())
+}

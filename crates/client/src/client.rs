@@ -1,0 +1,363 @@
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bellwire_core::filter::Filter;
+use bellwire_core::subject::{self, Pattern, SubjectError};
+use bellwire_nats::codec::{ARGUMENT_BYTES_MAX, ClientOp, Frame};
+use bellwire_nats::filters;
+use parking_lot::Mutex;
+
+use crate::callbacks::Callbacks;
+use crate::mailbox::Mailbox;
+use crate::message::ACK_HEADER;
+use crate::session::Session;
+use crate::wire::Wire;
+use crate::{Dispatcher, Error, Message, MessageStream, Options, Outgoing, Tcp, Transport};
+
+/// How long subscribing and closing wait for the server.
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(10);
+/// Room in a line for its sizes, sid and spaces.
+const LINE_OVERHEAD_BYTES: usize = 40;
+
+/// A connection to a broker. Clones are the same client, and dropping the last closes it.
+#[derive(Clone)]
+pub struct Client(pub(crate) Arc<Handle>);
+
+/// What only the program holds, so that the client's threads do not keep it open.
+pub(crate) struct Handle {
+    pub(crate) shared: Arc<Shared>,
+    id: String,
+    callbacks: Mutex<Callbacks>,
+    tags_used: AtomicU32,
+    subscriptions_made: AtomicU64,
+}
+
+pub(crate) struct Shared {
+    pub(crate) options: Options,
+    /// The start of the subjects that reach only this client.
+    pub(crate) inbox: String,
+    pub(crate) wire: Wire,
+    pub(crate) mailbox: Mailbox,
+    dispatcher: Dispatcher,
+    handle: Weak<Handle>,
+}
+
+/// What to subscribe to. A pattern converts to one.
+#[derive(Clone, Copy, Debug)]
+pub struct Subscription<'a> {
+    pattern: &'a str,
+    id: u32,
+    filter: Option<&'a str>,
+    group: Option<&'a str>,
+}
+
+impl<'a> Subscription<'a> {
+    /// Every message whose subject matches `pattern`, with the id 0.
+    pub fn new(pattern: &'a str) -> Self {
+        Self { pattern, id: 0, filter: None, group: None }
+    }
+
+    /// Gives it an id, which chooses its callback. Several may share one.
+    pub fn id(self, id: u32) -> Self {
+        Self { id, ..self }
+    }
+
+    /// Has the broker send only what passes `filter`, such as `qty > 10 and region = "EU"`.
+    pub fn filter(self, filter: &'a str) -> Self {
+        Self { filter: Some(filter), ..self }
+    }
+
+    /// Joins a queue group, of which one member gets each message.
+    pub fn group(self, group: &'a str) -> Self {
+        Self { group: Some(group), ..self }
+    }
+}
+
+impl<'a> From<&'a str> for Subscription<'a> {
+    fn from(pattern: &'a str) -> Self {
+        Self::new(pattern)
+    }
+}
+
+/// Names a subscription in order to end it. Dropping this does not.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SubscriptionHandle {
+    serial: u64,
+    sid: String,
+}
+
+impl Client {
+    /// Connects to `host:port`, with the default options.
+    pub fn connect(address: &str) -> Result<Self, Error> {
+        Self::connect_with(Tcp(address.into()), Options::default())
+    }
+
+    /// Connects through `transport`.
+    pub fn connect_with(transport: impl Transport, options: Options) -> Result<Self, Error> {
+        let random = || getrandom::u64().map_err(|error| std::io::Error::other(error.to_string()));
+        let id =
+            options.id.clone().map_or_else(|| Ok::<_, Error>(format!("{:016x}{:016x}", random()?, random()?)), Ok)?;
+        let dispatcher = options.dispatcher.clone().map_or_else(Dispatcher::new, Ok)?;
+        let inbox = inbox_of(&id)?;
+        let client = Self(Arc::new_cyclic(|handle| {
+            let (wire, mailbox) = (Wire::new(options.buffer_bytes), Mailbox::new(options.buffer_bytes));
+            Handle {
+                shared: Arc::new(Shared { options, inbox, wire, mailbox, dispatcher, handle: handle.clone() }),
+                id,
+                callbacks: Mutex::default(),
+                // Others' requests have tags too, and should not meet this client's tag callbacks.
+                tags_used: AtomicU32::new(fastrand::u32(..1 << 30)),
+                subscriptions_made: AtomicU64::new(0),
+            }
+        }));
+        let (session, shared) = (Session::open(&client.0.shared, &transport)?, client.0.shared.clone());
+        std::thread::Builder::new().name("bellwire writer".into()).spawn(move || shared.wire.run())?;
+        std::thread::Builder::new().name("bellwire reader".into()).spawn(move || session.run(&transport))?;
+        Ok(client)
+    }
+
+    /// What others call this client.
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    /// What runs this client's callbacks.
+    pub fn dispatcher(&self) -> &Dispatcher {
+        &self.0.shared.dispatcher
+    }
+
+    /// Sends a message. It waits while the broker is holding this client back, and is buffered
+    /// while the client reconnects. Only [`flush`](Self::flush) shows that it arrived.
+    pub fn publish<'a>(&self, subject: &str, message: impl Into<Outgoing<'a>>) -> Result<(), Error> {
+        let message = message.into();
+        let reply = message.tag.map(|tag| format!("{}tag.{tag}", self.0.shared.inbox));
+        self.send(subject, reply.as_deref().unwrap_or_default(), &message, false)
+    }
+
+    /// Sends a message to the client `id` alone, which needs no subscription for it.
+    pub fn deliver<'a>(&self, id: &str, subject: &str, message: impl Into<Outgoing<'a>>) -> Result<(), Error> {
+        self.publish(&format!("{}to.{subject}", inbox_of(id)?), message)
+    }
+
+    /// Sends a request, and waits for the first reply.
+    pub fn request<'a>(
+        &self,
+        subject: &str,
+        message: impl Into<Outgoing<'a>>,
+        timeout: Duration,
+    ) -> Result<Message, Error> {
+        let reply = self.call(timeout, |answer_to| self.send(subject, answer_to, &message.into(), true))?;
+        if reply.is_no_responders() { Err(Error::NoResponders) } else { Ok(reply) }
+    }
+
+    /// Answers `request`.
+    pub fn reply<'a>(&self, request: &Message, message: impl Into<Outgoing<'a>>) -> Result<(), Error> {
+        self.send(&request.reply_subject().ok_or(Error::NoReplySubject)?, "", &message.into(), false)
+    }
+
+    /// Sends a message, and waits until a subscriber acknowledges it: by returning `true` from all
+    /// its callbacks, or with [`acknowledge`](Self::acknowledge).
+    pub fn publish_acknowledged<'a>(
+        &self,
+        subject: &str,
+        message: impl Into<Outgoing<'a>>,
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        self.call(timeout, |answer_to| self.send(subject, "", &message.into().header(ACK_HEADER, answer_to), true))
+            .map(drop)
+    }
+
+    /// Says that `message` has been handled, if its sender asked to know.
+    pub fn acknowledge(&self, message: &Message) -> Result<(), Error> {
+        message.header(ACK_HEADER).map_or(Ok(()), |subject| self.publish(&subject, ""))
+    }
+
+    /// Waits until the broker has taken everything sent so far. It fails if anything since the last
+    /// flush was refused, or was on its way when the connection broke.
+    pub fn flush(&self, timeout: Duration) -> Result<(), Error> {
+        self.0.shared.flush(timeout)
+    }
+
+    /// Subscribes. If the client is connected, the subscription is in force when this returns.
+    pub fn subscribe<'a>(&self, subscription: impl Into<Subscription<'a>>) -> Result<SubscriptionHandle, Error> {
+        let (Subscription { pattern, id, filter, group }, wire) = (subscription.into(), &self.0.shared.wire);
+        Pattern::new(pattern)?;
+        group.map(|group| subject::check(group.as_bytes())).transpose()?;
+        if filter.map(Filter::new).transpose()?.is_some() && !wire.server().is_bellwire {
+            return Err(Error::NoFilters);
+        }
+        let (pattern, group) = (filter.map(filters::prefix).unwrap_or_default() + pattern, group.unwrap_or_default());
+        check_line(&[&pattern, group])?;
+        let serial = self.0.subscriptions_made.fetch_add(1, Relaxed) + 1;
+        let handle = SubscriptionHandle { serial, sid: format!("{serial}.{id}") };
+        let subscribe =
+            ClientOp::Subscribe { pattern: pattern.as_bytes(), group: group.as_bytes(), sid: handle.sid.as_bytes() };
+        match self
+            .0
+            .shared
+            .mailbox
+            .urgently(|| wire.confirm(CONFIRM_TIMEOUT, || wire.change_subscription(serial, subscribe)))
+        {
+            Ok(()) => Ok(handle),
+            Err(error) => {
+                self.unsubscribe(handle);
+                Err(error)
+            }
+        }
+    }
+
+    /// Ends a subscription. Messages already on their way still arrive.
+    pub fn unsubscribe(&self, SubscriptionHandle { serial, sid }: SubscriptionHandle) {
+        self.0.shared.wire.change_subscription(serial, ClientOp::Unsubscribe { sid: sid.as_bytes(), after: 0 });
+    }
+
+    /// Takes the next message, waiting up to `timeout`. Callbacks are suspended meanwhile.
+    pub fn receive(&self, timeout: Duration) -> Result<Message, Error> {
+        let received = self.0.shared.mailbox.receive(timeout);
+        self.0.shared.announce();
+        received
+    }
+
+    /// The messages, as an async stream.
+    pub fn stream(&self) -> MessageStream {
+        MessageStream(self.clone())
+    }
+
+    /// A new tag, for a request whose replies go to [`on_tag`](Self::on_tag).
+    pub fn make_tag(&self) -> u32 {
+        self.0.tags_used.fetch_add(1, Relaxed) % i32::MAX.cast_unsigned() + 1
+    }
+
+    /// Sets the general callback. It gets a message, once and last, unless a tag callback got it or
+    /// every subscription that it matched has a callback of its own.
+    ///
+    /// A message is acknowledged if all the callbacks that it goes to return `true`.
+    pub fn on_event(&self, callback: impl FnMut(&Client, &Message) -> bool + Send + 'static) {
+        let _replaced = self.0.callbacks.lock().general.replace(Arc::new(Mutex::new(callback)));
+        self.0.shared.mailbox.set_has_callbacks(true);
+        self.0.shared.announce();
+    }
+
+    /// Sets the callback for subscriptions with `id`. It is called once for each that matches.
+    pub fn on_subscription(
+        &self,
+        id: u32,
+        callback: impl FnMut(&Client, &Message) -> bool + Send + 'static,
+    ) -> Result<(), Error> {
+        self.with_general_callback(|callbacks| callbacks.by_subscription.insert(id, Arc::new(Mutex::new(callback))))
+            .map(drop)
+    }
+
+    /// Sets the callback for messages with `tag`. With `until_last_reply` it is then cancelled.
+    pub fn on_tag(
+        &self,
+        tag: u32,
+        until_last_reply: bool,
+        callback: impl FnMut(&Client, &Message) -> bool + Send + 'static,
+    ) -> Result<(), Error> {
+        self.with_general_callback(|callbacks| {
+            callbacks.by_tag.insert(tag, (Arc::new(Mutex::new(callback)), until_last_reply))
+        })
+        .map(drop)
+    }
+
+    /// Removes the callback for subscriptions with `id`.
+    pub fn cancel_subscription_callback(&self, id: u32) {
+        let _cancelled = self.0.callbacks.lock().by_subscription.remove(&id);
+    }
+
+    /// Removes the callback for `tag`.
+    pub fn cancel_tag_callback(&self, tag: u32) {
+        let _cancelled = self.0.callbacks.lock().by_tag.remove(&tag);
+    }
+
+    /// Removes every callback. Messages then wait in the client.
+    pub fn cancel_callbacks(&self) {
+        self.0.shared.mailbox.set_has_callbacks(false);
+        let _cancelled = std::mem::take(&mut *self.0.callbacks.lock());
+    }
+
+    /// Flushes, and closes the connection for every clone. Dropping the last clone does the same,
+    /// but can only log a failure.
+    pub fn close(&self) -> Result<(), Error> {
+        self.0.shared.flush_and_close()
+    }
+
+    pub(crate) fn run_callbacks(&self, message: &Message) {
+        let callbacks = self.0.callbacks.lock().route(message);
+        let failures = callbacks.iter().filter(|callback| !callback.lock()(self, message)).count();
+        if failures == 0
+            && !callbacks.is_empty()
+            && let Err(error) = self.acknowledge(message)
+        {
+            log::warn!("cannot acknowledge a message on {}: {error}", message.subject());
+        }
+    }
+
+    fn with_general_callback<T>(&self, change: impl FnOnce(&mut Callbacks) -> T) -> Result<T, Error> {
+        let mut callbacks = self.0.callbacks.lock();
+        if callbacks.general.is_some() { Ok(change(&mut callbacks)) } else { Err(Error::NoGeneralCallback) }
+    }
+
+    /// Has `ask` send something that names the subject it is given, and waits for an answer there.
+    fn call(&self, timeout: Duration, ask: impl FnOnce(&str) -> Result<(), Error>) -> Result<Message, Error> {
+        let (number, shared) = (self.make_tag(), &self.0.shared);
+        shared.mailbox.await_answer(number, timeout, || ask(&format!("{}call.{number}", shared.inbox)))
+    }
+
+    fn send(&self, subject: &str, reply: &str, message: &Outgoing<'_>, waiting: bool) -> Result<(), Error> {
+        subject::check(subject.as_bytes())?;
+        check_line(&[subject, reply])?;
+        let (subject, reply, headers) = (subject.as_bytes(), reply.as_bytes(), &message.header_block()?);
+        self.0.shared.wire.publish(Frame { subject, reply, headers, body: &message.body }, waiting)
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if let Err(error) = self.shared.flush_and_close() {
+            log::warn!("closing a client: {error}");
+        }
+    }
+}
+
+impl Shared {
+    /// Puts the client in its dispatcher's line, if it has something for it.
+    pub(crate) fn announce(&self) {
+        if self.mailbox.claim_announcement() {
+            self.dispatcher.announce(self.handle.clone());
+        }
+    }
+
+    pub(crate) fn close(&self, why: &str, asked: bool) {
+        self.wire.close(why);
+        self.mailbox.close(why, asked);
+        self.announce();
+    }
+
+    fn flush(&self, timeout: Duration) -> Result<(), Error> {
+        self.mailbox.urgently(|| self.wire.flush(timeout))
+    }
+
+    fn flush_and_close(&self) -> Result<(), Error> {
+        let flushed = if self.wire.is_settled() { Ok(()) } else { self.flush(CONFIRM_TIMEOUT) };
+        self.close("the program closed it", true);
+        flushed
+    }
+}
+
+fn inbox_of(id: &str) -> Result<String, SubjectError> {
+    if id.is_empty() {
+        return Err(SubjectError::EmptyToken);
+    }
+    // With a dot, one client's inbox could lie within another's.
+    let inbox = format!("_INBOX.{}.", subject::escape(id).replace('.', "%2E"));
+    check_line(&[&inbox]).map(|()| inbox)
+}
+
+/// A line that is too long would cost the connection.
+fn check_line(words: &[&str]) -> Result<(), SubjectError> {
+    let length: usize = words.iter().map(|word| word.len()).sum();
+    if length + LINE_OVERHEAD_BYTES > ARGUMENT_BYTES_MAX { Err(SubjectError::TooLong) } else { Ok(()) }
+}

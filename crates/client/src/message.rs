@@ -1,0 +1,120 @@
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::Range;
+
+use bellwire_core::Event;
+use bellwire_core::value::{TYPE_HEADER, Value, ValueError};
+use bellwire_nats::codec::{Frame, headers};
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+pub(crate) const TAG_HEADER: &str = "Bellwire-Tag";
+pub(crate) const MORE_HEADER: &str = "Bellwire-More";
+/// Names the subject to tell once the message has been handled.
+pub(crate) const ACK_HEADER: &str = "Bellwire-Ack";
+
+/// A received message. It shares the buffer that it was read into, so cloning it is cheap, and
+/// keeping it keeps that buffer.
+#[derive(Clone)]
+pub struct Message {
+    bytes: Bytes,
+    subject: Range<u32>,
+    reply: Range<u32>,
+    headers: Range<u32>,
+    body: Range<u32>,
+    pub(crate) subscription_ids: SmallVec<[u32; 4]>,
+    /// The tag of the request that this answers.
+    pub(crate) reply_tag: Option<u32>,
+}
+
+/// Where a frame's parts are in the buffer that it was parsed from.
+pub(crate) struct Layout([Range<u32>; 4]);
+
+impl Layout {
+    pub(crate) fn of(frame: &Frame<'_>, buffer: &[u8]) -> Self {
+        Self([frame.subject, frame.reply, frame.headers, frame.body].map(|part| {
+            let start = part.first().and_then(|first| buffer.element_offset(first)).unwrap_or(0);
+            start as u32..(start + part.len()) as u32
+        }))
+    }
+}
+
+impl Message {
+    pub(crate) fn new(bytes: Bytes, Layout([subject, reply, headers, body]): Layout) -> Self {
+        Self { bytes, subject, reply, headers, body, subscription_ids: SmallVec::new(), reply_tag: None }
+    }
+
+    fn part(&self, range: &Range<u32>) -> &[u8] {
+        &self.bytes[range.start as usize..range.end as usize]
+    }
+
+    /// What it counts for against the client's buffer.
+    pub(crate) fn weight(&self) -> usize {
+        self.subject.len() + self.headers.len() + self.body.len() + size_of::<Self>()
+    }
+
+    fn lines(&self) -> Event<'_> {
+        Event { headers: self.part(&self.headers), ..Event::default() }
+    }
+
+    /// Where it was published.
+    pub fn subject(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(self.part(&self.subject))
+    }
+
+    /// Where answers should go.
+    pub fn reply_subject(&self) -> Option<Cow<'_, str>> {
+        (!self.reply.is_empty()).then(|| String::from_utf8_lossy(self.part(&self.reply)))
+    }
+
+    /// The body. One that came from a typed protocol is JSON.
+    pub fn body(&self) -> &[u8] {
+        self.part(&self.body)
+    }
+
+    /// The body with its exact types: JSON if it is JSON, and otherwise bytes.
+    pub fn value(&self) -> Result<Value, ValueError> {
+        Value::of_plain(self.body(), self.lines().header(TYPE_HEADER))
+    }
+
+    /// The first header called `name`, in any letter case.
+    pub fn header(&self, name: &str) -> Option<Cow<'_, str>> {
+        self.lines().header(name).map(String::from_utf8_lossy)
+    }
+
+    /// Every header's name and value, in order.
+    pub fn headers(&self) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
+        self.lines().header_lines().map(|(name, value)| (String::from_utf8_lossy(name), String::from_utf8_lossy(value)))
+    }
+
+    /// The id of each subscription that it matched. A reply or a delivered message has none.
+    pub fn subscription_ids(&self) -> &[u32] {
+        &self.subscription_ids
+    }
+
+    /// Its own tag, or that of the request that it answers.
+    pub fn tag(&self) -> Option<u32> {
+        self.reply_tag.or_else(|| self.header(TAG_HEADER)?.parse().ok())
+    }
+
+    /// Whether no more replies follow this one.
+    pub fn is_last_reply(&self) -> bool {
+        self.header(MORE_HEADER).is_none()
+    }
+
+    /// Whether it is the broker's answer to a request that reached nobody.
+    pub fn is_no_responders(&self) -> bool {
+        headers::status(self.part(&self.headers)) == Some(503)
+    }
+
+    /// How many messages the broker dropped for this client just before this one.
+    pub fn missed(&self) -> u32 {
+        self.header(headers::MISSED_HEADER).and_then(|count| count.parse().ok()).unwrap_or(0)
+    }
+}
+
+impl fmt::Debug for Message {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Message({}: {:?})", self.subject(), String::from_utf8_lossy(self.body()))
+    }
+}

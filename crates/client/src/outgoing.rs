@@ -1,0 +1,72 @@
+use std::borrow::Cow;
+
+use bellwire_core::value::{TYPE_HEADER, Value};
+use bellwire_nats::codec::headers::VERSION_LINE;
+
+use crate::Error;
+use crate::message::MORE_HEADER;
+
+/// A message to send, less its subject. Bytes, text and [`Value`]s convert to one.
+#[derive(Clone, Debug, Default)]
+pub struct Outgoing<'a> {
+    pub(crate) body: Cow<'a, [u8]>,
+    header_lines: Vec<u8>,
+    bad_header: Option<String>,
+    pub(crate) tag: Option<u32>,
+}
+
+impl<'a> Outgoing<'a> {
+    /// A message with this body, which may be a [`Value`].
+    pub fn new(body: impl Into<Self>) -> Self {
+        body.into()
+    }
+
+    /// Adds a header.
+    pub fn header(mut self, name: &str, value: &str) -> Self {
+        if name.is_empty()
+            || !name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b':')
+            || value.contains(['\r', '\n'])
+        {
+            self.bad_header = Some(name.into());
+        }
+        self.header_lines.extend([name, ": ", value, "\r\n"].concat().bytes());
+        self
+    }
+
+    /// Makes it a request whose replies come back with `tag`, from [`make_tag`](crate::Client::make_tag).
+    pub fn tag(self, tag: u32) -> Self {
+        Self { tag: Some(tag), ..self.header(crate::message::TAG_HEADER, itoa::Buffer::new().format(tag)) }
+    }
+
+    /// Marks a reply as not the last.
+    pub fn more_to_come(self) -> Self {
+        self.header(MORE_HEADER, "true")
+    }
+
+    pub(crate) fn header_block(&self) -> Result<Vec<u8>, Error> {
+        match &self.bad_header {
+            Some(name) => Err(Error::Header(name.clone())),
+            None if self.header_lines.is_empty() => Ok(Vec::new()),
+            None => Ok([VERSION_LINE, &self.header_lines, b"\r\n"].concat()),
+        }
+    }
+}
+
+impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Outgoing<'a> {
+    fn from(body: &'a T) -> Self {
+        Self { body: body.as_ref().into(), ..Self::default() }
+    }
+}
+
+/// As JSON, with the header that restores its exact types.
+impl From<Value> for Outgoing<'_> {
+    fn from(value: Value) -> Self {
+        let mut json = Vec::new();
+        value.write_json(&mut json);
+        let plain = Self { body: json.into(), ..Self::default() };
+        match value.signature() {
+            Some(signature) => plain.header(TYPE_HEADER, &signature),
+            None => plain,
+        }
+    }
+}

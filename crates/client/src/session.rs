@@ -1,0 +1,250 @@
+//! The reading thread: it connects, sorts what arrives, and connects again.
+//!
+//! ```text
+//! sid 0           _INBOX.<client id>.to.<subject>    delivered to this client
+//!                 _INBOX.<client id>.tag.<tag>       a reply for callbacks
+//!                 _INBOX.<client id>.call.<number>   a reply that a caller waits for
+//! sid <n>.<id>    the nth subscription, which has this subscription id
+//! ```
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bellwire_core::value::Value;
+use bellwire_nats::codec::{BELLWIRE_FIELD, ClientOp, Frame, ServerOp};
+use bytes::{Buf, BytesMut};
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
+
+use crate::client::Shared;
+use crate::message::Layout;
+use crate::wire::{ServerInfo, send_all};
+use crate::{Message, Status, Transport};
+
+pub(crate) const INBOX_SID: &[u8] = b"0";
+
+const READ_BYTES: usize = 128 << 10;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A server is pinged after this much silence, and given up after as much again.
+const SILENCE: Duration = Duration::from_secs(30);
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+pub(crate) struct Session {
+    shared: Arc<Shared>,
+    socket: Arc<OwnedFd>,
+    /// Zeroed once and read into many times. `filled` bytes of it are input.
+    buffer: BytesMut,
+    filled: usize,
+    server: Option<ServerInfo>,
+    established: bool,
+    last_error: Option<String>,
+}
+
+impl Session {
+    /// Connects, and returns once the server has taken the client's subscriptions.
+    pub(crate) fn open(shared: &Arc<Shared>, transport: &dyn Transport) -> io::Result<Self> {
+        let socket = Arc::new(transport.connect()?);
+        set_socket_timeout(&socket, Timeout::Recv, Some(HANDSHAKE_TIMEOUT))?;
+        let (shared, buffer) = (shared.clone(), BytesMut::new());
+        let mut session =
+            Self { shared, socket, buffer, filled: 0, server: None, established: false, last_error: None };
+        let server = loop {
+            session.read()?;
+            if let Some(server) = session.server {
+                break server;
+            }
+        };
+        let options = Value::fields([
+            ("verbose", false.into()),
+            ("pedantic", false.into()),
+            ("echo", session.shared.options.echo.into()),
+            ("headers", true.into()),
+            ("no_responders", true.into()),
+            (BELLWIRE_FIELD, true.into()),
+            ("protocol", 1.into()),
+            ("lang", "rust".into()),
+            ("version", env!("CARGO_PKG_VERSION").into()),
+        ]);
+        let mut hello = Vec::new();
+        ClientOp::Connect(options.to_string().as_bytes()).write(&mut hello);
+        let inbox = format!("{}>", session.shared.inbox);
+        ClientOp::Subscribe { pattern: inbox.as_bytes(), group: b"", sid: INBOX_SID }.write(&mut hello);
+        hello.extend(session.shared.wire.subscription_lines());
+        ClientOp::Ping.write(&mut hello);
+        send_all(&session.socket, &hello)?;
+        while !session.established {
+            session.read()?;
+        }
+        set_socket_timeout(&session.socket, Timeout::Recv, Some(SILENCE))?;
+        match session.shared.wire.on_connected(session.socket.clone(), server) {
+            true => Ok(session),
+            false => Err(io::Error::other("the client was closed")),
+        }
+    }
+
+    /// Reads, and reconnects, until the client is closed or gives up.
+    pub(crate) fn run(mut self, transport: &dyn Transport) {
+        let shared = self.shared.clone();
+        loop {
+            let Err(cause) = self.serve();
+            shared.wire.on_disconnected();
+            if !shared.wire.stays_open_for(Duration::ZERO) {
+                return;
+            }
+            (shared.options.on_status)(Status::Disconnected(cause.to_string()));
+            match reconnect(&shared, transport, cause) {
+                Ok(session) => self = session,
+                Err(cause) => return shared.close(&cause.to_string(), false),
+            }
+            (shared.options.on_status)(Status::Reconnected);
+        }
+    }
+
+    fn serve(&mut self) -> io::Result<std::convert::Infallible> {
+        let mut pinged = false;
+        loop {
+            while !self.shared.mailbox.wait_for_room(SILENCE) {
+                // The server's pings are stuck behind messages, and it must not take us for dead.
+                self.shared.wire.post(ClientOp::Pong);
+            }
+            match self.read() {
+                Err(error) if error.kind() == io::ErrorKind::TimedOut && !pinged => {
+                    self.shared.wire.post(ClientOp::Ping);
+                    pinged = true;
+                }
+                read => read.map(|()| pinged = false)?,
+            }
+        }
+    }
+
+    fn read(&mut self) -> io::Result<()> {
+        if self.buffer.len() - self.filled < READ_BYTES / 8 {
+            self.buffer.resize(self.filled + self.filled.max(READ_BYTES), 0);
+        }
+        match rustix::io::retry_on_intr(|| rustix::io::read(&self.socket, &mut self.buffer[self.filled..])) {
+            Ok(bytes @ 1..) => self.filled += bytes,
+            Err(rustix::io::Errno::AGAIN) => {
+                return Err(io::Error::new(io::ErrorKind::TimedOut, "the server does not answer"));
+            }
+            ended => {
+                let cause = ended.err().map_or("the server closed the connection".into(), |error| error.to_string());
+                return Err(io::Error::other(
+                    self.last_error.take().map_or(cause, |text| format!("the server said: {text}")),
+                ));
+            }
+        }
+        let mut messages = Vec::new();
+        let sorted = self.sort_input(&mut messages);
+        if !messages.is_empty() {
+            self.shared.mailbox.put(&mut messages);
+            self.shared.announce();
+        }
+        sorted
+    }
+
+    fn sort_input(&mut self, messages: &mut Vec<Message>) -> io::Result<()> {
+        let not_nats =
+            |violation| io::Error::new(io::ErrorKind::InvalidData, format!("this is not a NATS server: {violation}"));
+        while let Some((operation, length)) = ServerOp::parse(&self.buffer[..self.filled]).map_err(not_nats)? {
+            self.filled -= length;
+            match operation {
+                ServerOp::Message(frame, sids) => {
+                    let (layout, ids, addressing) = address(frame, sids, self.shared.inbox.len(), &self.buffer);
+                    let mut message = Message::new(self.buffer.split_to(length).freeze(), layout);
+                    message.subscription_ids = ids;
+                    match addressing {
+                        Addressing::Call(number) => self.shared.mailbox.put_awaited(number, message),
+                        Addressing::Tag(tag) => {
+                            message.reply_tag = Some(tag);
+                            messages.push(message);
+                        }
+                        Addressing::Plain => messages.push(message),
+                    }
+                    continue;
+                }
+                ServerOp::Info(json) => self.server = self.server.map_or_else(|| read_info(json), Ok).map(Some)?,
+                ServerOp::Ping => self.shared.wire.post(ClientOp::Pong),
+                ServerOp::Pong if self.established => {
+                    self.last_error = None;
+                    // Whoever waited for this may count on what came before it being here.
+                    self.shared.mailbox.put(messages);
+                    self.shared.announce();
+                    self.shared.wire.on_pong();
+                }
+                ServerOp::Pong => self.established = true,
+                ServerOp::Ok => {}
+                ServerOp::Error(text) => {
+                    let text = String::from_utf8_lossy(text).into_owned();
+                    self.shared.wire.on_server_error(text.clone());
+                    (self.shared.options.on_status)(Status::ServerError(text.clone()));
+                    self.last_error = Some(text);
+                }
+            }
+            self.buffer.advance(length);
+        }
+        Ok(())
+    }
+}
+
+enum Addressing {
+    Plain,
+    Tag(u32),
+    Call(u32),
+}
+
+/// Works out from a message's sids, and from its subject in the inbox, whom it is for.
+fn address(
+    mut frame: Frame<'_>,
+    sids: &[u8],
+    inbox_len: usize,
+    buffer: &[u8],
+) -> (Layout, smallvec::SmallVec<[u32; 4]>, Addressing) {
+    let number = |digits: &[u8]| str::from_utf8(digits).ok()?.parse().ok();
+    let (mut ids, mut addressing, in_inbox) =
+        (smallvec::SmallVec::new(), Addressing::Plain, frame.subject.get(inbox_len..));
+    for sid in sids.split(|&byte| byte == b',') {
+        match (sid, in_inbox) {
+            (INBOX_SID, Some([b't', b'o', b'.', subject @ ..])) => frame.subject = subject,
+            (INBOX_SID, Some([b't', b'a', b'g', b'.', tag @ ..])) => {
+                addressing = number(tag).map_or(addressing, Addressing::Tag)
+            }
+            (INBOX_SID, Some([b'c', b'a', b'l', b'l', b'.', call @ ..])) => {
+                addressing = number(call).map_or(addressing, Addressing::Call)
+            }
+            (INBOX_SID, _) => {}
+            _ => ids.extend(sid.rsplit(|&byte| byte == b'.').next().and_then(number)),
+        }
+    }
+    (Layout::of(&frame, buffer), ids, addressing)
+}
+
+fn read_info(json: &[u8]) -> io::Result<ServerInfo> {
+    let info = Value::from_json(json).map_err(io::Error::other)?;
+    if info.field("tls_required") == Some(&Value::Bool(true)) {
+        return Err(io::Error::other("the server requires TLS"));
+    }
+    let payload_bytes_max =
+        info.field("max_payload").and_then(Value::as_integer).and_then(|bytes| bytes.try_into().ok());
+    Ok(ServerInfo {
+        payload_bytes_max: payload_bytes_max.unwrap_or(usize::MAX),
+        is_bellwire: info.field(BELLWIRE_FIELD).is_some(),
+    })
+}
+
+fn reconnect(shared: &Arc<Shared>, transport: &dyn Transport, mut cause: io::Error) -> io::Result<Session> {
+    let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
+    // At random, so that a restarted broker's clients do not all come at once.
+    while start.elapsed() < shared.options.reconnect_for
+        && shared.wire.stays_open_for(pause.mul_f64(0.5 + fastrand::f64()))
+    {
+        match Session::open(shared, transport) {
+            Ok(session) => return Ok(session),
+            Err(error) if error.kind() == io::ErrorKind::NotConnected => return Err(error),
+            Err(error) => cause = error,
+        }
+        pause = LONGEST_PAUSE.min(2 * pause);
+    }
+    Err(cause)
+}
