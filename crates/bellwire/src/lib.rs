@@ -37,3 +37,12 @@ pub use config::Config;
 pub use error::Error;
 pub use publisher::Publisher;
 pub use receiver::{Message, Receiver};
+
+/// Most calls need not wait, and setting up to wait would cost more than they do.
+fn block_on<F: Future>(future: F) -> F::Output {
+    let mut future = std::pin::pin!(future);
+    match future.as_mut().poll(&mut std::task::Context::from_waker(std::task::Waker::noop())) {
+        std::task::Poll::Ready(output) => output,
+        std::task::Poll::Pending => pollster::block_on(future),
+    }
+}

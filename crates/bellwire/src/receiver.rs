@@ -3,7 +3,7 @@ use std::future::poll_fn;
 use bellwire_core::value::{Value, ValueError};
 use bellwire_core::{Event, Format, Hub, Inbox, Load, Subscriber};
 
-use crate::Error;
+use crate::{Error, block_on};
 
 /// The most that one call of [`Receiver::next_batch`] takes.
 const BATCH: Load = Load { events: usize::MAX, bytes: 256 << 10 };
@@ -51,7 +51,7 @@ impl Receiver {
 
     /// Blocks until there is an event.
     pub fn receive(&mut self) -> Result<Message, Error> {
-        pollster::block_on(self.next())
+        block_on(self.next())
     }
 
     /// Waits for an event, on any executor. Nothing is lost if the future is dropped.

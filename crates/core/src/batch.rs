@@ -124,7 +124,7 @@ impl Batch {
         (0..self.len() as u32).map(|index| self.get(index))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, index: u32) -> Event<'_> {
         let record = &self.records[index as usize];
         let (reply, rest) = self.bytes[record.start as usize..].split_at(record.reply_len.into());

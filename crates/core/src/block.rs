@@ -45,6 +45,15 @@ pub(crate) struct Run {
     pub(crate) span: Span,
     /// How many events the queue had no room for just before the first of these.
     pub(crate) missed: u32,
+    /// If the events matched different subscriptions, these replace the span's tag.
+    tags: Option<Arc<Tags>>,
+}
+
+/// A tag for each event of a block from `first` on.
+struct Tags {
+    first: u32,
+    each: Vec<u32>,
+    _charge: Charge,
 }
 
 impl Block {
@@ -82,6 +91,26 @@ impl Block {
         Some(Self::new(copy, budget))
     }
 
+    /// `spans` as runs. A client with a subscription for each of many subjects has a span for each
+    /// event, so those that follow on are joined.
+    pub(crate) fn runs<'a>(
+        self: &'a Arc<Self>,
+        spans: &'a [Span],
+        budget: &'a Budget,
+    ) -> impl Iterator<Item = Run> + 'a {
+        spans.chunk_by(|a, b| a.events.end == b.events.start && a.rule == b.rule && !b.repeats).map(|joined| {
+            let mut span = joined[0].clone();
+            let tags = joined.last().filter(|_| joined.len() > 1).map(|last| {
+                span.events.end = last.events.end;
+                let mut each = Vec::with_capacity(span.events.len());
+                joined.iter().for_each(|part| each.resize(each.len() + part.events.len(), part.tag));
+                let _charge = budget.charge(size_of::<Tags>() + size_of_val(&*each));
+                Arc::new(Tags { first: span.events.start, each, _charge })
+            });
+            Run { block: self.clone(), span, missed: 0, tags }
+        })
+    }
+
     /// Event `index` in the form `format`, made at most once while other queues may want it too.
     pub(crate) fn encoded<E>(
         self: &Arc<Self>,
@@ -115,7 +144,17 @@ impl Deref for Block {
 
 impl Run {
     pub(crate) fn whole(block: Arc<Block>) -> Self {
-        Self { span: Span { events: 0..block.len() as u32, tag: 0, rule: 0, repeats: false }, missed: 0, block }
+        Self {
+            span: Span { events: 0..block.len() as u32, tag: 0, rule: 0, repeats: false },
+            missed: 0,
+            tags: None,
+            block,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn tag_of(&self, index: u32) -> u32 {
+        self.tags.as_ref().map_or(self.span.tag, |tags| tags.each[(index - tags.first) as usize])
     }
 
     pub(crate) fn load(&self) -> Load {

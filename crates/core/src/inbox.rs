@@ -113,14 +113,15 @@ pub struct Delivery<'a> {
 
 impl<'a> Delivery<'a> {
     /// The event.
-    #[inline]
+    #[inline(always)]
     pub fn event(&self) -> Event<'a> {
         self.run.block.get(self.index)
     }
 
     /// The tag of the subscription that it matched.
+    #[inline]
     pub fn tag(&self) -> u32 {
-        self.run.span.tag
+        self.run.tag_of(self.index)
     }
 
     /// Whether this is the same event as the delivery before, for another subscription. A parcel
@@ -130,6 +131,7 @@ impl<'a> Delivery<'a> {
     }
 
     /// How many events the queue had no room for between the one before and this.
+    #[inline]
     pub fn missed(&self) -> u32 {
         if self.index == self.run.span.events.start { self.run.missed } else { 0 }
     }

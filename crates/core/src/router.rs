@@ -121,11 +121,7 @@ impl Router {
         let plain = group.is_none() && filter.is_none() && toward.is_none();
         let conditions = (!plain).then(|| Box::new(Conditions { group, filter, toward, matches_max: None }));
         let entry = Entry { slot: subscriber.slot() as u32, tag, matched: AtomicU64::new(0), conditions };
-        self.trie.edit(vacancy.insert(pattern), |list| {
-            // Most lists never hold a second.
-            list.reserve_exact(list.is_empty().into());
-            list.insert(position(list, subscriber, tag), entry);
-        });
+        self.trie.edit(vacancy.insert(pattern), |list| list.insert(position(list, subscriber, tag), entry));
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::filter::Selector;
 use crate::subject::{Pattern, tokens};
-use crate::trie::Trie;
+use crate::trie::{Found, Trie};
 use crate::value::{self, Decoder};
 use crate::{Batch, Event};
 
@@ -79,7 +79,7 @@ impl Routes {
     /// `batch` with each event followed by its copies, and the originals of any copies that could
     /// not be made. It is `None` if no route applies.
     pub(crate) fn expand(&self, batch: &Batch, decoders: &[Decoder]) -> Option<(Batch, Batch)> {
-        let mut lists = Vec::new();
+        let mut lists = Found::new();
         let mut is_routed = |(subject, _): (&[u8], _)| {
             self.by_source.find(subject, &mut lists);
             !lists.is_empty()
@@ -107,7 +107,7 @@ impl Routes {
         event: &Event<'_>,
         decoders: &[Decoder],
         copies: &mut Vec<Copy>,
-        lists: &mut Vec<&'a [usize]>,
+        lists: &mut Found<'a, usize>,
     ) {
         let body = LazyCell::new(|| value::decode(decoders, event).ok());
         copies.clear();

@@ -7,10 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::block::{Block, Run, Span};
 use crate::router::{Entry, Router};
+use crate::trie::Found;
 use crate::{Channel, Hub, Subscriber};
 
 /// Scratch space kept for each subscriber slot, in spans.
-const SPANS_KEPT_MAX: usize = 64;
+const SPANS_KEPT_MAX: usize = 256;
 
 /// Where a block comes from, and so who may get it.
 #[derive(Clone, Copy)]
@@ -80,8 +81,8 @@ pub(crate) fn route(hub: &Hub, router: &Router, block: &Arc<Block>, source: Sour
         let spans = &mut shares.by_slot[slot as usize];
         let compacted = block.compact(spans, hub.budget());
         let block = compacted.as_ref().unwrap_or(block);
-        let runs = spans.drain(..).map(|span| Run { block: block.clone(), span, missed: 0 });
-        router.members[slot as usize].subscriber.offer(runs, channel, &mut routed);
+        router.members[slot as usize].subscriber.offer(block.runs(spans, hub.budget()), channel, &mut routed);
+        spans.clear();
         spans.shrink_to(SPANS_KEPT_MAX);
     }
     let _ = SHARES.try_with(|kept| kept.set(shares));
@@ -100,7 +101,7 @@ struct Divider<'a> {
 impl<'a> Divider<'a> {
     /// Finds the longest ranges of events that the same subscriptions match, and assigns each.
     fn divide(&mut self) {
-        let (mut lists, mut next_lists) = (Vec::new(), Vec::new());
+        let (mut lists, mut next_lists) = (Found::new(), Found::new());
         let (mut start, mut rule) = (0, 0);
         for (subject, events) in self.block.stretches() {
             next_lists.clear();

@@ -1,67 +1,70 @@
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use crate::subject::{Pattern, tokens};
 
-/// Values filed under patterns and found by subject.
+/// The values under one pattern. Most patterns have one, which then needs no second look in memory.
+pub(crate) type List<T> = SmallVec<[T; 1]>;
+/// The lists that match one subject.
+pub(crate) type Found<'a, T> = SmallVec<[&'a [T]; 4]>;
+
+/// Values filed under patterns and found by subject. A leaf and its token fit in one cache line.
 pub(crate) struct Trie<T> {
-    literal: HashMap<Box<[u8]>, Trie<T>>,
-    any: Option<Box<Trie<T>>>,
     /// Filed under the pattern that ends here.
-    exact: Vec<T>,
-    /// Filed under that pattern followed by `>`.
-    rest: Vec<T>,
+    exact: List<T>,
+    branches: Option<Box<Branches<T>>>,
+}
+
+struct Branches<T> {
+    literal: HashMap<SmallVec<[u8; 16]>, Trie<T>>,
+    any: Trie<T>,
+    /// Filed under the pattern so far followed by `>`.
+    rest: List<T>,
 }
 
 impl<T> Default for Trie<T> {
     fn default() -> Self {
-        Self { literal: HashMap::default(), any: None, exact: Vec::new(), rest: Vec::new() }
+        Self { exact: List::new(), branches: None }
     }
 }
 
 impl<T> Trie<T> {
     /// Changes the list filed under `pattern`, growing or pruning the tree to suit.
-    pub(crate) fn edit(&mut self, pattern: &Pattern, change: impl FnOnce(&mut Vec<T>)) {
+    pub(crate) fn edit(&mut self, pattern: &Pattern, change: impl FnOnce(&mut List<T>)) {
         self.edit_below(&mut tokens(pattern.as_bytes()), change);
     }
 
-    fn edit_below(&mut self, path: &mut dyn Iterator<Item = &[u8]>, change: impl FnOnce(&mut Vec<T>)) {
-        match path.next() {
-            None => change(&mut self.exact),
-            Some(b">") => change(&mut self.rest),
-            Some(b"*") => {
-                self.any.get_or_insert_default().edit_below(path, change);
-                self.any.take_if(|child| child.is_empty());
-            }
-            Some(token) => {
-                let child = match self.literal.get_mut(token) {
-                    Some(child) => child,
-                    None => self.literal.entry(token.into()).or_default(),
-                };
+    fn edit_below(&mut self, path: &mut dyn Iterator<Item = &[u8]>, change: impl FnOnce(&mut List<T>)) {
+        let Some(token) = path.next() else { return change(&mut self.exact) };
+        let bare = || Box::new(Branches { literal: HashMap::default(), any: Self::default(), rest: List::new() });
+        let branches = self.branches.get_or_insert_with(bare);
+        match token {
+            b">" => change(&mut branches.rest),
+            b"*" => branches.any.edit_below(path, change),
+            _ => {
+                let child = branches.literal.entry(token.into()).or_default();
                 child.edit_below(path, change);
                 if child.is_empty() {
-                    self.literal.remove(token);
+                    branches.literal.remove(token);
                 }
             }
         }
+        self.branches.take_if(|left| left.literal.is_empty() && left.any.is_empty() && left.rest.is_empty());
     }
 
     fn is_empty(&self) -> bool {
-        self.is_leaf() && self.exact.is_empty() && self.rest.is_empty()
-    }
-
-    fn is_leaf(&self) -> bool {
-        self.literal.is_empty() && self.any.is_none()
+        self.branches.is_none() && self.exact.is_empty()
     }
 
     /// Adds to `found` each non-empty list whose pattern matches `subject`.
-    pub(crate) fn find<'a>(&'a self, mut subject: &[u8], found: &mut Vec<&'a [T]>) {
+    pub(crate) fn find<'a>(&'a self, mut subject: &[u8], found: &mut Found<'a, T>) {
         let mut node = self;
-        loop {
-            let list = if subject.is_empty() { &node.exact } else { &node.rest };
-            if !list.is_empty() {
-                found.push(list);
+        while !subject.is_empty() {
+            let Some(branches) = &node.branches else { return };
+            if !branches.rest.is_empty() {
+                found.push(&branches.rest);
             }
-            if subject.is_empty() || node.is_leaf() {
+            if branches.literal.is_empty() && branches.any.is_empty() {
                 return;
             }
             let token;
@@ -69,23 +72,23 @@ impl<T> Trie<T> {
                 Some(dot) => (&subject[..dot], &subject[dot + 1..]),
                 None => (subject, &[][..]),
             };
-            if let Some(any) = &node.any {
-                any.find(subject, found);
+            if !branches.any.is_empty() {
+                branches.any.find(subject, found);
             }
-            match node.literal.get(token) {
-                Some(child) => node = child,
-                None => return,
-            }
+            let Some(child) = branches.literal.get(token) else { return };
+            node = child;
+        }
+        if !node.exact.is_empty() {
+            found.push(&node.exact);
         }
     }
 
     /// Whether any pattern could match a subject that starts with the tokens `prefix`.
     pub(crate) fn reaches_below(&self, prefix: &[&[u8]]) -> bool {
-        let Some((&token, prefix)) = prefix.split_first() else {
-            return !self.is_leaf() || !self.rest.is_empty();
-        };
-        let mut children = self.any.as_deref().into_iter().chain(self.literal.get(token));
-        !self.rest.is_empty() || children.any(|child| child.reaches_below(prefix))
+        let Some(branches) = &self.branches else { return false };
+        let Some((&token, prefix)) = prefix.split_first() else { return true };
+        let mut children = [&branches.any].into_iter().chain(branches.literal.get(token));
+        !branches.rest.is_empty() || children.any(|child| child.reaches_below(prefix))
     }
 }
 
@@ -107,14 +110,14 @@ mod tests {
         }
         for _ in 0..500 {
             let subject = text(&["a", "b", "c", "*"]);
-            let mut found = Vec::new();
+            let mut found = Found::new();
             trie.find(subject.as_bytes(), &mut found);
             let mut found = found.concat();
             found.sort_unstable();
             let wanted = (0..patterns.len()).filter(|&number| patterns[number].matches(subject.as_bytes()));
             assert!(wanted.eq(found), "{subject}");
         }
-        patterns.iter().for_each(|pattern| trie.edit(pattern, Vec::clear));
+        patterns.iter().for_each(|pattern| trie.edit(pattern, List::clear));
         assert!(trie.is_empty());
     }
 }

@@ -8,8 +8,7 @@ use std::task::{Context, Poll, ready};
 use bellwire_core::subject;
 use bellwire_core::value::Value;
 use bellwire_core::{
-    Action, Admission, Batch, Channel, Charge, DropReason, Event, Identity, SubscribeError, Subscriber,
-    Ticket,
+    Action, Admission, Batch, Channel, Charge, DropReason, Event, Identity, SubscribeError, Subscriber, Ticket,
 };
 use bellwire_net::Shell;
 

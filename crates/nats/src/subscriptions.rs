@@ -1,16 +1,18 @@
 //! A connection's sids, and the core's tags for them.
 
-use std::rc::Rc;
-
 use bellwire_core::{SubscribeError, Subscriber, Subscription};
 use foldhash::{HashMap, HashSet};
 use slab::Slab;
+use smallvec::SmallVec;
+
+/// Clients use short numbers, which then need no second look in memory.
+type Sid = SmallVec<[u8; 16]>;
 
 #[derive(Default)]
 pub(crate) struct Subscriptions {
     /// By tag. One stays after its subscription has ended, until its queued messages are written.
-    sids: Slab<Rc<[u8]>>,
-    live: HashMap<Rc<[u8]>, u32>,
+    sids: Slab<Sid>,
+    live: HashMap<Sid, u32>,
     /// The live ones that the core will end by itself, and how many those were when last checked.
     counted: HashSet<u32>,
     counted_when_checked: usize,
@@ -33,7 +35,7 @@ impl Subscriptions {
     ) -> Result<(), SubscribeError> {
         let tag = self.sids.vacant_key() as u32;
         subscriber.subscribe(tag, subscription)?;
-        let sid: Rc<[u8]> = sid.into();
+        let sid: Sid = sid.into();
         self.sids.insert(sid.clone());
         self.live.insert(sid, tag);
         Ok(())

@@ -75,7 +75,7 @@ impl Frame<'_> {
     }
 
     /// Writes what follows the line.
-    #[inline]
+    #[inline(always)]
     pub fn write_payload(&self, output: &mut Vec<u8>) {
         if !self.headers.is_empty() {
             output.extend_from_slice(self.headers);

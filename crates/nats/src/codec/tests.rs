@@ -6,7 +6,9 @@ fn parse_in_pieces(stream: &[u8], mut piece: impl FnMut() -> usize) -> Vec<Strin
     while end < stream.len() {
         end = stream.len().min(end + piece());
         loop {
-            match ClientOp::parse(&stream[start..end], 20) {
+            let parsed = ClientOp::parse(&stream[start..end], 20);
+            assert_eq!(parsed, ClientOp::parse_any(&stream[start..end], 20), "the short cut changes nothing");
+            match parsed {
                 Ok(None) => break,
                 Ok(Some((operation, length))) => {
                     seen.push(format!("{operation:?}"));
