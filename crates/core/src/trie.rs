@@ -1,4 +1,5 @@
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 use smallvec::SmallVec;
 
 use crate::subject::{Pattern, tokens};
@@ -8,7 +9,7 @@ pub(crate) type List<T> = SmallVec<[T; 1]>;
 /// The lists that match one subject.
 pub(crate) type Found<'a, T> = SmallVec<[&'a [T]; 4]>;
 
-/// Values filed under patterns and found by subject. A leaf and its token fit in one cache line.
+/// Values filed under patterns and found by subject.
 pub(crate) struct Trie<T> {
     /// Filed under the pattern that ends here.
     exact: List<T>,
@@ -16,7 +17,8 @@ pub(crate) struct Trie<T> {
 }
 
 struct Branches<T> {
-    literal: HashMap<SmallVec<[u8; 16]>, Trie<T>>,
+    /// Dense, so that a hundred thousand leaves span few pages.
+    literal: IndexMap<SmallVec<[u8; 16]>, Trie<T>, RandomState>,
     any: Trie<T>,
     /// Filed under the pattern so far followed by `>`.
     rest: List<T>,
@@ -36,7 +38,7 @@ impl<T> Trie<T> {
 
     fn edit_below(&mut self, path: &mut dyn Iterator<Item = &[u8]>, change: impl FnOnce(&mut List<T>)) {
         let Some(token) = path.next() else { return change(&mut self.exact) };
-        let bare = || Box::new(Branches { literal: HashMap::default(), any: Self::default(), rest: List::new() });
+        let bare = || Box::new(Branches { literal: IndexMap::default(), any: Self::default(), rest: List::new() });
         let branches = self.branches.get_or_insert_with(bare);
         match token {
             b">" => change(&mut branches.rest),
@@ -45,7 +47,7 @@ impl<T> Trie<T> {
                 let child = branches.literal.entry(token.into()).or_default();
                 child.edit_below(path, change);
                 if child.is_empty() {
-                    branches.literal.remove(token);
+                    branches.literal.swap_remove(token);
                 }
             }
         }
