@@ -83,10 +83,8 @@ def run(options: Options) -> None:
     brokers: dict[str, Broker] = {BELLWIRE: bellwire, "omniEvents": omnievents}
     if shutil.which("tao_cosevent"):
         brokers |= {"TAO": partial(tao, "-CECDispatching reactive"), "TAO mt": partial(tao, "-CECDispatching mt")}
-    title, cell = (
-        "Deliveries a second, at broker CPU in µs for each",
-        "{delivered_per_s:,.0f} at {broker_cpu_us_per_event:.1f}",
-    )
+    title = "Deliveries a second, at broker CPU in µs for each"
+    cell = "{delivered_per_s:,.0f} at {broker_cpu_us_per_event:.1f}"
     ratios = {"Rate": ("delivered_per_s", True), "CPU": ("broker_cpu_us_per_event", False)}
     compare(options, title, brokers, load, THROUGHPUT, cell, ratios)
     ratios = {"Median": ("p50_us", False), "p99": ("p99_us", False)}

@@ -1,9 +1,11 @@
 // An omniORB client of an event channel. Arguments that start with -ORB go to omniORB.
 //
 //   peer CHANNEL consume        prints "ready", then each event in a canonical form, one to a line
+//   peer CHANNEL consume plain  the same, but as a program with no stubs of ours would see it
 //   peer CHANNEL supply [WORD]  pushes each sample whose name has WORD in it, and prints the name
 //                               with its canonical form, or with the exception that it met
 #include <COS/CosEventChannelAdmin.hh>
+#include <COS/CosNotification.hh>
 #include <omniORB4/CORBA.h>
 #include <omniORB4/codeSets.h>
 #include <omniORB4/internal/orbParameters.h>
@@ -193,8 +195,29 @@ Samples samples(CORBA::Object_ptr reference, bool nativeUtf8) {
   return all;
 }
 
+// What a program with only the ORB's own stubs makes of an event.
+std::string natural(const CORBA::Any &event) {
+  CORBA::LongLong whole = 0;
+  CORBA::Double real = 0;
+  const char *text = "";
+  const CORBA::OctetSeq *bytes = nullptr;
+  const CORBA::LongLongSeq *numbers = nullptr;
+  const CosNotification::PropertySeq *pairs = nullptr;
+  if (event >>= whole) return "long long " + std::to_string(whole);
+  if (event >>= real) return "double " + std::to_string(real);
+  if (event >>= text) return std::string("string ") + text;
+  if ((event >>= bytes) && bytes) return std::to_string(bytes->length()) + " octets";
+  if ((event >>= numbers) && numbers) return std::to_string(numbers->length()) + " long longs";
+  if (!(event >>= pairs) || !pairs) return describe(CORBA::TypeCode_var(event.type()));
+  std::string all = "{";
+  for (CORBA::ULong i = 0; i < pairs->length(); i++) all += std::string((*pairs)[i].name) + ": " + natural((*pairs)[i].value) + ";";
+  return all + "}";
+}
+
 struct Printer : POA_CosEventComm::PushConsumer {
-  void push(const CORBA::Any &event) override { std::cout << canonical(event) << std::endl; }
+  std::string (*show)(const CORBA::Any &);
+  explicit Printer(std::string (*how)(const CORBA::Any &)) : show(how) {}
+  void push(const CORBA::Any &event) override { std::cout << show(event) << std::endl; }
   void disconnect_push_consumer() override { std::cout << "disconnected" << std::endl; }
 };
 
@@ -228,7 +251,7 @@ int main(int argc, char **argv) {
     return 0;
   }
   PortableServer::POA::_narrow(orb->resolve_initial_references("RootPOA"))->the_POAManager()->activate();
-  channel->for_consumers()->obtain_push_supplier()->connect_push_consumer((new Printer)->_this());
+  channel->for_consumers()->obtain_push_supplier()->connect_push_consumer((new Printer(argc > 3 ? natural : canonical))->_this());
   std::cout << "ready" << std::endl;
   orb->run();
 }

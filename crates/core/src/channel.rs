@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::block::{Block, Run};
 use crate::routing::Source;
-use crate::{Action, Batch, DropCounts, DropReason, Event, Hub, Identity, Load, Overflow, QueueLimits};
+use crate::{Action, Batch, DropCounts, DropReason, Event, Hub, Identity, Load, Overflow, QueueLimits, Subscriber};
 
 /// The bounded master queue in front of routing. Clones are the same channel.
 ///
@@ -26,7 +26,8 @@ struct Shared {
     state: Mutex<State>,
 }
 
-type OnUnanswered = Box<dyn Fn(Event<'_>) + Send>;
+/// Who hears of a request that reaches nobody, and what adds the notice to a batch.
+type OnUnanswered = (Subscriber, fn(Event<'_>, &mut Batch));
 
 #[derive(Default)]
 struct State {
@@ -103,16 +104,24 @@ impl Channel {
         self.0.id
     }
 
-    /// Has `tell` called, while routing, for each event that asks for a reply and reaches nobody.
-    /// It must not use this channel.
-    pub fn on_unanswered(&self, tell: impl Fn(Event<'_>) + Send + 'static) {
-        self.0.state.lock().on_unanswered = Some(Box::new(tell));
+    /// Has `asker` [notified](Self::notify), with what `write_notice` adds to the batch, of each
+    /// event that asks for a reply and reaches nobody.
+    pub fn on_unanswered(&self, asker: Subscriber, write_notice: fn(Event<'_>, &mut Batch)) {
+        self.0.state.lock().on_unanswered = Some((asker, write_notice));
+    }
+
+    /// Routes the broker's answer to `asker`'s matching subscriptions and to nobody else's. A full
+    /// queue takes it and holds this channel, as for any event, unless the channel is held already.
+    pub fn notify(&self, asker: &Subscriber, answer: Batch) {
+        let state = &mut *self.0.state.lock();
+        state.holds += self.route_notices(asker, answer, state.holds == 0);
     }
 
     /// Counts and logs an event that no batch will take. A request is treated as unanswered.
     pub fn drop_unpublishable(&self, event: Event<'_>, why: &str) {
         self.count_dropped(1, DropReason::Refused, why);
-        self.0.state.lock().on_unanswered.iter().filter(|_| !event.reply.is_empty()).for_each(|tell| tell(event));
+        let state = &mut *self.0.state.lock();
+        state.holds += self.tell_unanswered(state, (!event.reply.is_empty()).then_some(event).into_iter());
     }
 
     /// Counts and logs events that could not be published, for a publisher that cannot be told.
@@ -216,18 +225,30 @@ impl Channel {
     fn route(&self, state: &mut State, block: &Arc<Block>) {
         let copies = self.0.hub.apply_routes(block);
         let routed = self.0.hub.route(copies.as_ref().unwrap_or(block), Source::Channel(self));
-        if let Some(tell) = state.on_unanswered.as_ref().filter(|_| !routed.unanswered.is_empty()) {
-            match &copies {
-                None => routed.unanswered.iter().for_each(|&index| tell(block.get(index))),
-                Some(copies) => unanswered_originals(block, copies, &routed.unanswered).for_each(tell),
-            }
-        }
+        let held_by_asker = match &copies {
+            _ if routed.unanswered.is_empty() => 0,
+            None => self.tell_unanswered(state, routed.unanswered.iter().map(|&index| block.get(index))),
+            Some(copies) => self.tell_unanswered(state, unanswered_originals(block, copies, &routed.unanswered)),
+        };
         state.unmatched += routed.unmatched as u64;
-        state.holds = routed.holds;
+        state.holds = routed.holds + held_by_asker;
         if state.holds > 0 {
             state.held = block.load();
             state.queued += state.held;
         }
+    }
+
+    /// Returns how many holds that put on this channel.
+    fn tell_unanswered<'a>(&self, state: &State, requests: impl Iterator<Item = Event<'a>>) -> usize {
+        let Some((asker, write_notice)) = &state.on_unanswered else { return 0 };
+        let mut notices = Batch::default();
+        requests.for_each(|request| write_notice(request, &mut notices));
+        self.route_notices(asker, notices, state.holds == 0)
+    }
+
+    fn route_notices(&self, asker: &Subscriber, notices: Batch, may_hold: bool) -> usize {
+        let source = Source::NoticeFor(asker, may_hold.then_some(self));
+        self.0.hub.route(&Block::new(notices, self.0.hub.budget()), source).holds
     }
 
     fn discard(&self, state: &mut State, reason: DropReason, blocks: impl IntoIterator<Item = Arc<Block>>) {

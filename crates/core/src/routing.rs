@@ -20,8 +20,8 @@ pub(crate) enum Source<'a> {
     Channel(&'a Channel),
     /// The broker itself, which waits for nobody.
     Broker,
-    /// The broker, speaking to one subscriber.
-    NoticeFor(&'a Subscriber),
+    /// The broker, answering one subscriber, which if it is full may hold the channel that it asked through.
+    NoticeFor(&'a Subscriber, Option<&'a Channel>),
 }
 
 /// What routing one block did. The lists are dealt with once the router is unlocked.
@@ -76,7 +76,11 @@ pub(crate) fn route(hub: &Hub, router: &Router, block: &Arc<Block>, source: Sour
     let mut divider = Divider { hub, router, block, source, shares, routed: Routed::default() };
     divider.divide();
     let Divider { mut shares, mut routed, .. } = divider;
-    let channel = if let Source::Channel(channel) = source { Some(channel) } else { None };
+    let channel = match source {
+        Source::Channel(channel) => Some(channel),
+        Source::NoticeFor(_, channel) => channel,
+        Source::Broker => None,
+    };
     for slot in shares.used_slots.drain(..) {
         let spans = &mut shares.by_slot[slot as usize];
         let compacted = block.compact(spans, hub.budget());
@@ -122,7 +126,7 @@ impl<'a> Divider<'a> {
         match self.source {
             Source::Channel(channel) => member.deaf_to != Some(channel.id()),
             Source::Broker => true,
-            Source::NoticeFor(subscriber) => member.subscriber == *subscriber,
+            Source::NoticeFor(subscriber, _) => member.subscriber == *subscriber,
         }
     }
 

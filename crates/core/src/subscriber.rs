@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::block::{Block, Run};
-use crate::routing::{Routed, Source};
+use crate::block::Run;
+use crate::routing::Routed;
 use crate::{
-    Action, Batch, Channel, Charge, DropCounts, DropReason, Hub, Identity, Load, Overflow, QueueLimits, SubscribeError,
+    Action, Channel, Charge, DropCounts, DropReason, Hub, Identity, Load, Overflow, QueueLimits, SubscribeError,
     Subscription,
 };
 
@@ -168,11 +168,6 @@ impl Subscriber {
     /// Keeps what is published through `channel` from it, or with `None` stops doing so.
     pub fn set_deaf_to(&self, channel: Option<&Channel>) {
         self.0.hub.router().write().set_deaf_to(self, channel.map(Channel::id));
-    }
-
-    /// Routes `batch` to this subscriber's matching subscriptions and to nobody else's.
-    pub fn notify(&self, batch: Batch) {
-        self.0.hub.route(&Block::new(batch, self.0.hub.budget()), Source::NoticeFor(self));
     }
 
     /// Switches between [`Status::Active`] and [`Status::Inactive`].

@@ -139,7 +139,7 @@ impl Inbound {
         if for_the_broker
             && let Ok(answer) = Batch::of(Event::new(frame.reply, &filters::answer(frame.body).to_string()))
         {
-            self.subscriber.notify(answer);
+            self.channel.notify(&self.subscriber, answer);
         }
         !for_the_broker
     }
@@ -222,20 +222,16 @@ impl Inbound {
             self.subscriber.set_deaf_to(Some(&self.channel));
         }
         if no_responders {
-            let subscriber = self.subscriber.clone();
-            self.channel.on_unanswered(move |request| tell_of_no_responders(&subscriber, &request));
+            self.channel.on_unanswered(self.subscriber.clone(), write_no_responders);
         }
         Ok(())
     }
 }
 
-fn tell_of_no_responders(subscriber: &Subscriber, request: &Event<'_>) {
+fn write_no_responders(request: Event<'_>, notices: &mut Batch) {
     let (block, mut scratch) = ([b"NATS/1.0 503\r\nNats-Subject: ", request.subject, b"\r\n\r\n"].concat(), Vec::new());
-    if let Ok(notice) =
-        Batch::of(Event { headers: headers::to_core(&block, &mut scratch), ..Event::new(request.reply, b"") })
-    {
-        subscriber.notify(notice);
-    }
+    // A reply subject that no batch takes has no subscription either.
+    let _ = notices.push(Event { headers: headers::to_core(&block, &mut scratch), ..Event::new(request.reply, b"") });
 }
 
 fn denial(what: &str, subject: &[u8]) -> String {

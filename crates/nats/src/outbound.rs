@@ -15,8 +15,9 @@ use crate::codec::{Frame, headers};
 use crate::connection::End;
 use crate::subscriptions::Subscriptions;
 
-/// About how much one system call sends.
-const SEND_BYTES: usize = 192 << 10;
+/// About how much one system call sends. What the socket has no room for is kept for each
+/// connection apart, so the amount grows only while it is all taken.
+const SEND_BYTES: std::ops::Range<usize> = 24 << 10..192 << 10;
 /// A body this large is sent from where it lies, so that many subscribers do not each hold a copy.
 const UNCOPIED_BYTES_MIN: usize = 64 << 10;
 /// The key that a typed body's NATS form is cached under: its signature, a line feed, and its JSON.
@@ -48,6 +49,7 @@ pub(crate) struct Outbound {
     /// How many of those the kernel has not taken yet. They are the front of the parcel.
     unconfirmed: usize,
     large: Option<LargeBody>,
+    send_bytes: usize,
 }
 
 /// The body of the parcel's first delivery, while it is being sent.
@@ -69,6 +71,7 @@ impl Outbound {
             passed: 0,
             unconfirmed: 0,
             large: None,
+            send_bytes: SEND_BYTES.start,
         }
     }
 
@@ -110,7 +113,7 @@ impl Outbound {
             buffer.clear();
             self.write_due_steps(&mut buffer);
             let taken =
-                self.inbox.poll_take(context, Load { events: self.events_before_next_step(), bytes: SEND_BYTES });
+                self.inbox.poll_take(context, Load { events: self.events_before_next_step(), bytes: self.send_bytes });
             if let Poll::Ready(Ok(())) = taken {
                 self.write_messages(&mut buffer);
             }
@@ -118,6 +121,11 @@ impl Outbound {
                 link.output().extend_from_slice(&buffer);
             } else if link.send(context, &buffer).is_err() {
                 break Poll::Ready(End::Gone);
+            }
+            if link.unsent() > 0 {
+                self.send_bytes = SEND_BYTES.start;
+            } else if buffer.len() > self.send_bytes / 2 {
+                self.send_bytes = SEND_BYTES.end.min(2 * self.send_bytes);
             }
             match taken {
                 Poll::Ready(Ok(())) => {}
@@ -175,7 +183,7 @@ impl Outbound {
         let mut refusal = None;
         let mut deliveries = self.inbox.parcel().iter().peekable();
         let (mut previous, mut sids, mut block) = (PreviousLine::default(), Vec::new(), Vec::new());
-        while buffer.len() < SEND_BYTES
+        while buffer.len() < SEND_BYTES.end
             && let Some(delivery) = deliveries.next()
         {
             let (event, mut sid, mut copies) = (delivery.event(), self.subscriptions.sid(delivery.tag()), 1);

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use super::real_orbs::{consuming, omniorb, supply};
+use super::support::omniorb::{consuming, omniorb, supply};
 use super::support::{OUTWARD_ADDRESS, Process, bellwire, in_own_network, output_of};
 use super::*;
 

@@ -2,38 +2,14 @@
 
 use std::process::Command;
 
-use super::support::{Process, built, in_own_network, interop, output_of};
+use super::support::omniorb::{consuming, omniorb, supply};
+use super::support::{Process, in_own_network, interop, output_of};
 use super::*;
-
-pub fn omniorb(channel: &str, options: &str) -> Command {
-    let sources = [interop("omniorb/peer.cc"), interop("omniorb/kinds.idl")];
-    let mut command = Command::new(built("omniorb-peer", &sources, |directory| {
-        output_of(Command::new("omniidl").args(["-bcxx", "-Wba"]).arg(&sources[1]).current_dir(directory));
-        let libraries = output_of(Command::new("pkg-config").args(["--libs", "omniCOS4", "omniDynamic4"]));
-        let mut compile = Command::new("g++");
-        compile.args(["-std=c++17", "-I.", "-o", "omniorb-peer", "kindsSK.cc", "kindsDynSK.cc"]).arg(&sources[0]);
-        output_of(compile.args(libraries.split_whitespace()).current_dir(directory));
-    }));
-    command.args(options.split_whitespace()).arg(channel);
-    command
-}
 
 fn combat(channel: &str) -> Command {
     let mut command = Command::new("tclsh");
     command.arg(interop("combat/peer.tcl")).arg(channel);
     command
-}
-
-pub fn consuming(mut peer: Command) -> Process {
-    let process = Process::start(peer.arg("consume"));
-    process.stdout.find("ready");
-    process
-}
-
-/// Each sample's name, and its canonical form or the exception that it met.
-pub fn supply(mut omniorb: Command, word: &str) -> Vec<(String, String)> {
-    let lines = output_of(omniorb.args(["supply", word]));
-    lines.lines().map(|line| line.split_once(' ').map(|(name, form)| (name.into(), form.into())).unwrap()).collect()
 }
 
 /// An ORB's options, and the words in the names of the samples that it cannot carry.

@@ -1,9 +1,8 @@
 //! Groups, counts, filters, routes and queue rules.
 
-use std::sync::{Arc, Mutex};
-
 use bellwire_core::filter::{Filter, Selector};
 use bellwire_core::{DropReason, HubOptions, QueueRule, Route, RouteError, Subscription};
+use std::sync::Arc;
 
 use super::*;
 
@@ -116,16 +115,32 @@ fn routed_dead_letters_do_not_recur_and_a_copy_that_cannot_be_made_is_counted() 
 #[test]
 fn a_request_is_unanswered_only_if_no_copy_of_it_reaches_anybody() {
     let (hub, channel) = routed(&[("old.*", "new.*", "")]);
-    let (own, _responder) = (member(&hub, ">", "", ""), member(&hub, "new.yes", "", ""));
+    let (mut own, _responder) = (member(&hub, ">", "", ""), member(&hub, "new.yes", "", ""));
     own.subscriber().set_deaf_to(Some(&channel));
-    let unanswered = Arc::new(Mutex::new(Vec::new()));
-    let list = unanswered.clone();
-    channel.on_unanswered(move |event| list.lock().unwrap().push(text(event.subject)));
+    channel.on_unanswered(own.subscriber().clone(), name_the_subject);
     for subject in ["old.yes", "old.no", "other"] {
         let request = Event { reply: b"inbox", ..Event::new(subject, "") };
         assert!(channel.publish(&Identity::default(), Batch::of(request).unwrap()).is_ok());
     }
-    assert_eq!(*unanswered.lock().unwrap(), ["old.no", "other"]);
+    assert_eq!(bodies(&mut own), ["old.no", "other"]);
+}
+
+fn name_the_subject(request: Event<'_>, notices: &mut Batch) {
+    notices.push(Event::new(request.reply, request.subject)).unwrap();
+}
+
+#[test]
+fn a_notice_to_a_full_asker_holds_its_channel_and_is_not_lost() {
+    let (hub, channel) = routed(&[]);
+    let mut asker = subscribe(&hub, "inbox", limits(1, Overflow::Block));
+    channel.on_unanswered(asker.subscriber().clone(), name_the_subject);
+    assert!(accepted(&hub.channel("other", QueueLimits::default()), "inbox", "first"));
+    for subject in ["a", "b", "c"] {
+        let request = Event { reply: b"inbox", ..Event::new(subject, "") };
+        assert!(channel.publish(&Identity::default(), Batch::of(request).unwrap()).is_ok());
+    }
+    assert_eq!(asker.subscriber().queued().events, 2);
+    assert_eq!(bodies(&mut asker), ["first", "a", "b", "c"]);
 }
 
 #[test]

@@ -10,14 +10,15 @@ use super::typecode::{FIXED_DIGITS_MAX, Scalar};
 use super::{AnyError, Layout};
 use crate::{Charset, ObjectRef, TextEncoding, WideForm, Writer};
 
-/// Fields become this, which every ORB has stubs for.
+/// Fields become `CosNotification::PropertySeq`, for which omniORB and TAO ship stubs.
 static NAME_VALUE_PAIRS: LazyLock<Schema> = LazyLock::new(|| {
     fn named<T>(name: &str, content: T) -> Arc<Named<T>> {
-        Arc::new(Named { id: format!("IDL:omg.org/DynamicAny/{name}:1.0").into(), name: name.into(), content })
+        Arc::new(Named { id: format!("IDL:omg.org/CosNotification/{name}:1.0").into(), name: name.into(), content })
     }
-    let field_name = Schema::Alias(named("FieldName", Schema::Text { bound: 0 }));
-    let pair = Schema::Struct(named("NameValuePair", vec![("id".into(), field_name), ("value".into(), Schema::Any)]));
-    Schema::Alias(named("NameValuePairSeq", Schema::Sequence { element: pair.into(), bound: 0 }))
+    let alias = |name, content| Schema::Alias(named(name, content));
+    let name = alias("PropertyName", alias("Istring", Schema::Text { bound: 0 }));
+    let members = vec![("name".into(), name), ("value".into(), alias("PropertyValue", Schema::Any))];
+    alias("PropertySeq", Schema::Sequence { element: Schema::Struct(named("Property", members)).into(), bound: 0 })
 });
 
 /// Encodes values for one kind of receiver, little-endian and from a multiple of eight.

@@ -1,0 +1,112 @@
+//! The settings file, and `bellwire check`.
+
+use std::path::{Path, PathBuf};
+
+use super::support::omniorb::{consuming, omniorb};
+use super::support::{Process, bellwire, in_own_network, output_of};
+use super::*;
+
+fn example() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/bellwire.toml")
+}
+
+/// Loads `text` as a file that lies beside the example's IDL.
+fn load(text: &str) -> Result<Config, String> {
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::copy(example().with_file_name("reading.idl"), directory.path().join("reading.idl")).unwrap();
+    std::fs::write(directory.path().join("s.toml"), text).unwrap();
+    Config::from_file(directory.path().join("s.toml")).map_err(|error| error.to_string())
+}
+
+#[test]
+fn the_example_shows_the_true_defaults_however_it_is_saved() {
+    let text = std::fs::read_to_string(example()).unwrap();
+    let defaults = Config::default().with_corba(HostPort::loopback(2809)).with_nats(HostPort::loopback(4222));
+    for text in
+        [text.clone(), format!("\u{FEFF}{}", text.replace('\n', "\r\n\r\n")), text.replace("\"block\"", "\"BLOCK\"")]
+    {
+        let mut shown = load(&text).unwrap();
+        assert_eq!((shown.corba.more_channels.len(), shown.hub.routes.len(), shown.hub.queue_rules.len()), (1, 2, 1));
+        shown.corba.more_channels.clear();
+        assert_eq!((&shown.corba, &shown.nats, &shown.shell), (&defaults.corba, &defaults.nats, &defaults.shell));
+        assert_eq!(
+            (shown.hub.memory_budget, shown.drain_timeout),
+            (defaults.hub.memory_budget, defaults.drain_timeout)
+        );
+    }
+}
+
+#[test]
+fn the_example_shows_every_key() {
+    let text = std::fs::read_to_string(example()).unwrap();
+    for table in [
+        "",
+        "[callbacks]",
+        "[nats]",
+        "[nats.queue]",
+        "[corba]",
+        "[corba.channels.x]",
+        "[[queues]]\nsubject='a'",
+        "[[routes]]\nfrom='a'\nto='b'",
+    ] {
+        let error = load(&format!("{table}\nbogus = 1")).err().unwrap();
+        for key in error.lines().next().unwrap().split_once("takes ").unwrap().1.split(", ") {
+            assert!([" =", "]", "."].iter().any(|after| text.contains(&format!("{key}{after}"))), "{key} in {table}");
+        }
+    }
+}
+
+#[test]
+fn the_example_runs_with_its_routes_filter_and_type() {
+    in_own_network(|| {
+        let server = Process::start(bellwire().args(["serve", "--nats", "127.0.0.1:5222", "--config"]).arg(example()));
+        server.stderr.find("ready");
+        assert!(TcpStream::connect("127.0.0.1:4222").is_err(), "the flag overrides the file");
+        let consumer = consuming(omniorb("corbaloc::127.0.0.1:2809/Readings", ""));
+        let client = Client::connect("127.0.0.1:5222").unwrap();
+        client.subscribe("alarms.>").unwrap();
+        let readings = [20, 95].map(|level| format!(r#"{{"sensor":1,"level":{level},"scale":"celsius"}}"#));
+        readings.iter().for_each(|reading| client.publish("lab.north.reading", reading).unwrap());
+        assert_eq!(next_body(&client), readings[1]);
+        assert_ne!(consumer.stdout.next(), consumer.stdout.next());
+    });
+}
+
+#[test]
+fn a_mistake_is_pointed_at_with_its_cause() {
+    for (text, place, cause) in [
+        ("\nthreds = 2", "2:1", "unknown key; this table takes threads,"),
+        ("[nats]\nlisten = 4222", "2:10", "expected text"),
+        ("[nats]\nlisten = '4222'", "2:10", "host:port"),
+        ("[nats]\nmax_payload = '1 GiB'", "2:15", "at most 256"),
+        ("[nats]\nstall_timeout = 10", "2:17", "with its unit"),
+        ("[nats]\nqueue.overflow = 'drop'", "2:18", "\"block\" or \"reject\""),
+        ("[nats\n", "1:6", "unclosed"),
+        ("threads = 0", "1:11", "from 1 to"),
+        ("threads = 1\nthreads = 2", "2:1", "duplicate"),
+        ("queue_memory = 'lots'", "1:16", "a size"),
+        ("callbacks.deny = ['10/8']", "1:19", "a network"),
+        ("[routes]\nfrom = 'a'", "1:1", "[[name]]"),
+        ("[[routes]]\nfrom = 'a'", "1:1", "`to`"),
+        ("[[routes]]\nfrom = 'a.>.b'\nto = 'b'", "2:8", "last token"),
+        ("[[routes]]\nfrom = 'a'\nto = 'b.*'", "3:6", "too few"),
+        ("[[routes]]\nfrom = 'a'\nto = 'b'\nfilter = 'é > > 1'", "4:15", "expected a field"),
+        ("[corba.channels.x]\nidl = 'reading.idl'", "2:7", "go together"),
+        ("[corba.channels.x]\nidl = 'none.idl'\ntype = 'A'", "2:7", "cannot read"),
+        ("[corba.channels.x]\nidl = 'reading.idl'\ntype = 'Reading'", "3:8", "it has Lab::Reading"),
+    ] {
+        let error = load(text).err().unwrap_or_default();
+        assert!(error.contains(&format!("s.toml:{place}: ")) && error.contains(cause), "{text:?}: {error}");
+    }
+}
+
+#[test]
+fn check_and_serve_accept_a_good_file_and_stop_on_a_bad_one() {
+    assert!(output_of(bellwire().arg("check").arg(example())).contains("is valid, with 2 route(s)"));
+    let bad = example().with_file_name("reading.idl");
+    for command in [&["check"][..], &["serve", "--config"]] {
+        let mut process = Process::start(bellwire().args(command).arg(&bad));
+        process.stderr.find("reading.idl:1:");
+        assert_eq!(process.wait().code(), Some(1));
+    }
+}
