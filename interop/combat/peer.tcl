@@ -6,6 +6,7 @@ package require combat
 
 # Combat has no option to listen on one address.
 rename socket tcl_socket
+# tclint-disable-next-line redefined-builtin
 proc socket {args} {
     if {[lindex $args 0] eq "-server"} {
         set args [linsert $args 2 -myaddr 127.0.0.1]

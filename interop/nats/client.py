@@ -13,7 +13,9 @@ async def main():
     async def reconnected():
         back.set()
 
-    client = await nats.connect(sys.argv[1], reconnected_cb=reconnected, reconnect_time_wait=0.1, max_reconnect_attempts=-1)
+    client = await nats.connect(
+        sys.argv[1], reconnected_cb=reconnected, reconnect_time_wait=0.1, max_reconnect_attempts=-1
+    )
     events = await client.subscribe("py.events.*")
     for number in range(1000):
         await client.publish("py.events.a", b"%d" % number)
