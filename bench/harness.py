@@ -5,6 +5,7 @@ import re
 import socket
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -58,9 +59,21 @@ def memory_kib(pid: int, field: str = "VmRSS") -> int:
     return int(status[field].split()[0])
 
 
+def _with_second_chance(run: Callable[[], Figures]) -> Figures:
+    """TAO now and then fails to connect a hundred consumers."""
+    try:
+        return run()
+    except SystemExit as failure:
+        print(f"Trying again: {failure}", file=sys.stderr)
+        return run()
+
+
 def medians(options: Options, runs: Mapping[str, Callable[[], Figures]]) -> dict[str, Figures]:
     """Each broker's median figures. They take turns, so that drift affects them alike."""
-    rounds = [{name: run() for name, run in runs.items()} for _ in range(options.rounds)]
+    rounds = [
+        {name: run() if name == BELLWIRE else _with_second_chance(run) for name, run in runs.items()}
+        for _ in range(options.rounds)
+    ]
     return {
         name: {key: statistics.median(each[name][key] for each in rounds) for key in rounds[0][name]} for name in runs
     }

@@ -3,12 +3,13 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
+use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
 use super::{Binary, Constant, Expression, Function, Step, Unary};
 use crate::Event;
-use crate::value::{Timestamp, Value};
+use crate::value::Value;
 
 /// The work that one filter may do on one event, in bytes of text and fields passed over.
 const FUEL: usize = 16 << 20;
@@ -131,7 +132,7 @@ impl<'a, 'v: 'a> Evaluator<'a, 'v> {
             Value::Char(letter) => Char(*letter),
             Value::Text(text) => Text(text.into()),
             Value::Bytes(bytes) => Text(str::from_utf8(bytes).ok()?.into()),
-            Value::Time(time) => Time(*time),
+            Value::Ip(address) => Text(address.to_string().into()),
             _ => Integer(value.as_integer()?),
         })
     }

@@ -7,9 +7,10 @@ mod parser;
 #[cfg(test)]
 mod tests;
 
+use jiff::Timestamp;
 use regex_lite::Regex;
 
-use crate::value::{Timestamp, Value};
+use crate::value::Value;
 use crate::{Event, SourceError};
 
 /// The longest filter.

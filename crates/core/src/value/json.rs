@@ -122,7 +122,7 @@ pub(super) fn write(value: &Value, output: &mut Vec<u8>) {
         Value::Char(letter) => write_text(letter.encode_utf8(&mut [0; 4]), output),
         Value::Text(text) => write_text(text, output),
         Value::Bytes(bytes) => ["\"", &BASE64_STANDARD.encode(bytes), "\""].into_iter().for_each(put),
-        Value::Time(time) => write_text(&time.to_string(), output),
+        Value::Ip(address) => write_text(&address.to_string(), output),
         Value::List(items) => write_each(items, *b"[]", output, write),
         Value::Fields(fields) => write_each(fields, *b"{}", output, |(name, field), output| {
             write_text(name, output);

@@ -41,7 +41,7 @@ macro_rules! kinds {
 }
 
 kinds!(Null "null" Bool "bool" U8 "u8" I16 "i16" U16 "u16" I32 "i32" U32 "u32" I64 "i64" U64 "u64" F32 "f32" F64 "f64"
-       Decimal "decimal" Char "char" Text "text" Bytes "bytes" Time "time");
+       Decimal "decimal" Char "char" Text "text" Bytes "bytes" Ip "ip");
 
 impl fmt::Display for Kind {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -72,8 +72,8 @@ impl Kind {
             (Self::Decimal, _) => Value::Decimal(value.as_integer()?.to_string()),
             (Self::Char, Value::Text(text)) => Value::Char(text.parse().ok()?),
             (Self::Text, Value::Char(letter)) => Value::Text(letter.to_string()),
-            (Self::Text, Value::Time(time)) => Value::Text(time.to_string()),
-            (Self::Time, Value::Text(text)) => Value::Time(text.parse().ok()?),
+            (Self::Text, Value::Ip(address)) => Value::Text(address.to_string()),
+            (Self::Ip, Value::Text(text)) => Value::Ip(text.parse().ok()?),
             (Self::Bytes, Value::Text(text)) => Value::Bytes(BASE64_STANDARD.decode(text).ok()?),
             (Self::Bytes, Value::List(items)) => Value::Bytes(items.iter().map(integer).collect::<Option<_>>()?),
             _ => return None,

@@ -8,9 +8,9 @@ mod signature;
 mod tests;
 
 use std::fmt;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-pub use jiff::Timestamp;
 pub use kind::Kind;
 
 use crate::{Event, Format};
@@ -41,7 +41,7 @@ pub enum Value {
     Char(char),
     Text(String),
     Bytes(Vec<u8>),
-    Time(Timestamp),
+    Ip(Ipv4Addr),
     List(Vec<Value>),
     /// In order. A name may repeat.
     Fields(Vec<(Arc<str>, Value)>),
@@ -125,7 +125,7 @@ macro_rules! from {
 }
 
 from!(bool => Bool, u8 => U8, i16 => I16, u16 => U16, i32 => I32, u32 => U32, i64 => I64, u64 => U64, f32 => F32,
-      f64 => F64, char => Char, &str => Text, String => Text, Timestamp => Time, Vec<Value> => List);
+      f64 => F64, char => Char, &str => Text, String => Text, Ipv4Addr => Ip, Vec<Value> => List);
 
 /// Why a value cannot be carried, and which part of it.
 #[derive(Clone, Debug, PartialEq, Eq)]

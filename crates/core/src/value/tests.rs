@@ -1,3 +1,5 @@
+use std::net::Ipv4Addr;
+
 use fastrand::Rng;
 
 use super::*;
@@ -28,7 +30,7 @@ fn random_value(random: &mut Rng, depth: u32) -> Value {
         13 => random.char(..).into(),
         14 => Value::Text(text(random)),
         15 => Value::Bytes(text(random).into_bytes()),
-        16 => Timestamp::from_nanosecond(random.i64(..).into()).unwrap().into(),
+        16 => Ipv4Addr::from(random.u32(..)).into(),
         17..20 => vec![random_value(random, depth - 1); random.usize(..4)].into(),
         20..24 => Value::List((0..random.usize(..4)).map(|_| random_value(random, depth - 1)).collect()),
         _ => Value::Fields(
