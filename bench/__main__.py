@@ -3,10 +3,16 @@
 import argparse
 import re
 
-from bench import corba, nats
+from bench import corba, lwes, nats
 from bench.harness import Options
 
-SUITES = {"corba": corba.run, "footprint": corba.footprint, "nats": nats.run, "embedded": nats.embedded}
+SUITES = {
+    "corba": corba.run,
+    "footprint": corba.footprint,
+    "nats": nats.run,
+    "embedded": nats.embedded,
+    "lwes": lwes.run,
+}
 
 
 def main() -> None:

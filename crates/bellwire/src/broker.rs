@@ -13,6 +13,8 @@ pub struct Broker {
     drain_timeout: Duration,
     #[cfg(feature = "corba")]
     corba: Option<bellwire_corba::CorbaService>,
+    #[cfg(feature = "lwes")]
+    lwes: bellwire_lwes::broker::LwesService,
     #[cfg(feature = "nats")]
     nats: bellwire_nats::NatsService,
 }
@@ -34,6 +36,8 @@ impl Broker {
         let decoders = [
             #[cfg(feature = "corba")]
             bellwire_corba::DECODER,
+            #[cfg(feature = "lwes")]
+            bellwire_lwes::DECODER,
         ];
         let mut hub = config.hub;
         hub.decoders.extend::<[bellwire_core::value::Decoder; _]>(decoders);
@@ -43,6 +47,8 @@ impl Broker {
             nats: bellwire_nats::NatsService::start(&shell, config.nats)?,
             #[cfg(feature = "corba")]
             corba: bellwire_corba::CorbaService::start(&shell, config.corba)?,
+            #[cfg(feature = "lwes")]
+            lwes: bellwire_lwes::broker::LwesService::start(shell.hub(), config.lwes)?,
             shell,
             workers: Some(workers),
             drain_timeout: config.drain_timeout,
@@ -53,6 +59,12 @@ impl Broker {
     #[cfg(feature = "corba")]
     pub fn corba(&self) -> Option<&bellwire_corba::CorbaService> {
         self.corba.as_ref()
+    }
+
+    /// Where LWES events are heard, if a listener was configured.
+    #[cfg(feature = "lwes")]
+    pub fn lwes_address(&self) -> Option<std::net::SocketAddrV4> {
+        self.lwes.address()
     }
 
     /// Where NATS clients can connect, if a listener was configured.
@@ -123,6 +135,8 @@ impl Broker {
             self.corba.as_ref().map(|service| service as _),
             #[cfg(feature = "nats")]
             Some(&self.nats),
+            #[cfg(feature = "lwes")]
+            Some(&self.lwes),
         ];
         services.into_iter().flatten().collect()
     }

@@ -9,6 +9,9 @@ pub struct Config {
     /// CORBA channels. They are served only if there is an address for them.
     #[cfg(feature = "corba")]
     pub corba: bellwire_corba::CorbaOptions,
+    /// The LWES listener, if it has an address, and emitters.
+    #[cfg(feature = "lwes")]
+    pub lwes: bellwire_lwes::broker::LwesOptions,
     /// NATS clients. There is a listener for them only if it has an address.
     #[cfg(feature = "nats")]
     pub nats: bellwire_nats::NatsOptions,
@@ -25,6 +28,8 @@ impl Default for Config {
         Self {
             #[cfg(feature = "corba")]
             corba: bellwire_corba::CorbaOptions::default(),
+            #[cfg(feature = "lwes")]
+            lwes: bellwire_lwes::broker::LwesOptions::default(),
             #[cfg(feature = "nats")]
             nats: bellwire_nats::NatsOptions::default(),
             hub: HubOptions::default(),
@@ -39,6 +44,13 @@ impl Config {
     #[cfg(feature = "corba")]
     pub fn with_corba(mut self, listen: crate::HostPort) -> Self {
         self.corba.listen = Some(listen);
+        self
+    }
+
+    /// Listens for LWES events on `listen`, which may be a group.
+    #[cfg(feature = "lwes")]
+    pub fn with_lwes(mut self, listen: crate::HostPort) -> Self {
+        self.lwes.listen = Some(listen);
         self
     }
 

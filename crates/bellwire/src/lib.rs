@@ -29,6 +29,8 @@ pub use bellwire_corba as corba;
 pub use bellwire_core as core;
 pub use bellwire_core::value::Value;
 pub use bellwire_core::{DropReason, Event, HubOptions, Overflow, QueueLimits, SubscriberOptions};
+#[cfg(feature = "lwes")]
+pub use bellwire_lwes as lwes;
 #[cfg(feature = "nats")]
 pub use bellwire_nats as nats;
 pub use bellwire_net::{CallbackRule, HostPort, ShellOptions};

@@ -37,11 +37,17 @@ pub enum DropReason {
     Stalled,
     /// The broker stopped.
     Shutdown,
+    /// The kernel dropped a datagram, because the broker was behind.
+    Overrun,
+    /// A datagram was not a valid event.
+    Malformed,
+    /// Its publisher counts it as sent, but it never came.
+    Missing,
 }
 
 impl DropReason {
     /// Every reason.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 11] = [
         Self::ChannelFull,
         Self::QueueFull,
         Self::Refused,
@@ -50,6 +56,9 @@ impl DropReason {
         Self::Unreachable,
         Self::Stalled,
         Self::Shutdown,
+        Self::Overrun,
+        Self::Malformed,
+        Self::Missing,
     ];
 
     /// The word that logs and dead letters use.
@@ -63,6 +72,9 @@ impl DropReason {
             Self::Unreachable => "unreachable",
             Self::Stalled => "stalled",
             Self::Shutdown => "shutdown",
+            Self::Overrun => "overrun",
+            Self::Malformed => "malformed",
+            Self::Missing => "missing",
         }
     }
 }

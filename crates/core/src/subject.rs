@@ -114,6 +114,19 @@ pub fn escape(name: &str) -> String {
     subject
 }
 
+/// Undoes [`escape`] for one token. A `%` that it would not have written stands for itself.
+pub fn unescape_token(token: &[u8]) -> Vec<u8> {
+    let mut parts = token.split(|&byte| byte == b'%');
+    let mut name = parts.next().unwrap_or_default().to_vec();
+    for part in parts.filter(|_| token != b"%") {
+        let escaped = |(digits, rest)| Some((u8::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()?, rest));
+        let (byte, rest) = part.split_at_checked(2).and_then(escaped).unwrap_or((b'%', part));
+        name.push(byte);
+        name.extend_from_slice(rest);
+    }
+    name
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -144,14 +157,14 @@ mod tests {
     fn every_name_escapes_to_its_own_literal_subject() {
         assert_eq!(escape("my domain..*.50%"), "my%20domain.%.%2A.50%25");
         let mut random = fastrand::Rng::with_seed(1);
-        let mut names = std::collections::HashMap::new();
         for _ in 0..5000 {
             let letters = ['.', '*', '>', '%', ' ', '\n', '2', 'A', 'é'];
             let name: String = (0..random.usize(..6)).map(|_| letters[random.usize(..9)]).collect();
             let subject = escape(&name);
             assert_eq!(check(subject.as_bytes()), Ok(()), "{name:?}");
             assert!(subject.split('.').all(|token| token != "*" && token != ">"));
-            assert_eq!(*names.entry(subject).or_insert(name.clone()), name);
+            let back: Vec<_> = tokens(subject.as_bytes()).map(unescape_token).collect();
+            assert_eq!(back.join(&b'.'), name.as_bytes());
         }
     }
 }

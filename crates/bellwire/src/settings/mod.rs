@@ -2,6 +2,8 @@
 
 #[cfg(feature = "corba")]
 mod corba;
+#[cfg(feature = "lwes")]
+mod lwes;
 mod table;
 
 use std::path::Path;
@@ -32,7 +34,7 @@ impl Config {
 
 fn read_root(
     root: &mut Table<'_>,
-    #[cfg_attr(not(feature = "corba"), expect(unused_variables))] path: &Path,
+    #[cfg_attr(not(any(feature = "corba", feature = "lwes")), expect(unused_variables))] path: &Path,
 ) -> Read<Config> {
     let mut config = Config::default();
     let Config { hub, shell, drain_timeout, .. } = &mut config;
@@ -53,6 +55,8 @@ fn read_root(
     root.set("routes", &mut hub.routes, |list| list.list(|item| item.table(read_route)))?;
     #[cfg(feature = "corba")]
     root.section("corba", |table| corba::read(table, &mut config.corba, path))?;
+    #[cfg(feature = "lwes")]
+    root.section("lwes", |table| lwes::read(table, &mut config.lwes, path))?;
     #[cfg(feature = "nats")]
     root.section("nats", |table| {
         let nats = &mut config.nats;

@@ -132,7 +132,10 @@ pub fn in_own_network(test: impl FnOnce()) {
     if std::env::var_os(MARK).is_some() {
         return test();
     }
-    let script = format!("ip link set lo up && ip address add {OUTWARD_ADDRESS}/32 dev lo && exec \"$@\"");
+    let script = format!(
+        "ip link set lo up multicast on && ip address add {OUTWARD_ADDRESS}/32 dev lo \
+         && ip route add 224.0.0.0/4 dev lo src 127.0.0.1 && exec \"$@\""
+    );
     let mut command = Command::new("unshare");
     command.args(["--map-root-user", "--net", "sh", "-c", &script, "sh"]).arg(std::env::current_exe().unwrap());
     command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]).env(MARK, "1");

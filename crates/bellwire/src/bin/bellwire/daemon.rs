@@ -32,12 +32,16 @@ impl log::Log for Stderr {
     fn flush(&self) {}
 }
 
-/// Starts a broker, lets `announce` say so, and runs until SIGINT or SIGTERM. A second signal cuts
-/// the drain short.
-pub fn run(config: Config, announce: impl FnOnce(&Broker) -> Result<(), Failure>) -> Result<ExitCode, Failure> {
+pub fn log_to_stderr() {
     if log::set_logger(&Stderr).is_ok() {
         log::set_max_level(log::LevelFilter::Info);
     }
+}
+
+/// Starts a broker, lets `announce` say so, and runs until SIGINT or SIGTERM. A second signal cuts
+/// the drain short.
+pub fn run(config: Config, announce: impl FnOnce(&Broker) -> Result<(), Failure>) -> Result<ExitCode, Failure> {
+    log_to_stderr();
     // Each consumer has a connection of its own, and the usual soft limit is only 1,024.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });

@@ -5,6 +5,8 @@ mod bench;
 #[cfg(feature = "nats")]
 mod connect;
 mod daemon;
+#[cfg(feature = "lwes")]
+mod lwes;
 #[cfg(feature = "corba")]
 mod lweventcpp;
 #[cfg(feature = "nats")]
@@ -12,6 +14,8 @@ mod publish;
 mod serve;
 #[cfg(feature = "nats")]
 mod subscribe;
+#[cfg(any(feature = "lwes", feature = "nats"))]
+mod terminal;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -22,11 +26,10 @@ use clap::{CommandFactory, Parser};
 /// What ends a command with a message and exit status 1.
 type Failure = Box<dyn std::error::Error>;
 
-/// The older programs that this one answers to, as a subcommand or through a link.
-const OLDER_NAMES: &[&str] = &[
-    #[cfg(feature = "corba")]
-    "lweventcpp",
-];
+/// Whether a subcommand is an older program, which this one also answers to through a link.
+fn is_older_name(name: &str) -> bool {
+    name == "lweventcpp" || name.starts_with("lwes-")
+}
 
 /// A small, fast event broker that stands in for older callback systems.
 #[derive(Parser)]
@@ -49,6 +52,13 @@ enum Command {
         /// The TOML file
         file: PathBuf,
     },
+    /// Print, count or replay LWES journals
+    #[cfg(feature = "lwes")]
+    #[command(subcommand)]
+    Journal(lwes::journal::Command),
+    #[cfg(feature = "lwes")]
+    #[command(flatten)]
+    Lwes(Box<lwes::Tool>),
     /// Run the Lightweight Event Service, with its own options (see -help)
     #[cfg(feature = "corba")]
     #[command(disable_help_flag = true)]
@@ -65,11 +75,20 @@ enum Command {
 
 fn main() -> ExitCode {
     let mut arguments: Vec<OsString> = std::env::args_os().collect();
-    let called = arguments.first().and_then(|path| Path::new(path).file_name());
-    if let Some(name) = OLDER_NAMES.iter().find(|&&name| called == Some(name.as_ref())) {
-        arguments.splice(..1, [Command::command().get_name().into(), name.into()]);
+    let called = arguments.first().and_then(|path| Path::new(path).file_name()?.to_str());
+    if let Some(name) = called.filter(|name| is_older_name(name)).map(OsString::from) {
+        arguments.splice(..1, ["bellwire".into(), name]);
     }
-    let outcome = match Command::parse_from(arguments) {
+    let command = match Command::try_parse_from(&arguments) {
+        Ok(command) => command,
+        // The older programs treat a call for help as a mistake, and exit with 1 for either.
+        Err(error) if arguments.get(1).and_then(|name| name.to_str()).is_some_and(is_older_name) => {
+            daemon::say(format_args!("{}", error.to_string().trim_end()));
+            return ExitCode::FAILURE;
+        }
+        Err(error) => error.exit(),
+    };
+    let outcome = match command {
         Command::Serve(arguments) => serve::run(arguments),
         #[cfg(feature = "nats")]
         Command::Pub(arguments) => publish::run(arguments),
@@ -81,6 +100,10 @@ fn main() -> ExitCode {
         Command::Check { file } => serve::check(&file),
         #[cfg(feature = "corba")]
         Command::Lweventcpp { options } => lweventcpp::run(options),
+        #[cfg(feature = "lwes")]
+        Command::Journal(command) => lwes::journal::run(command),
+        #[cfg(feature = "lwes")]
+        Command::Lwes(tool) => lwes::run(*tool),
         Command::Aliases { dir } => create_aliases(&dir),
     };
     outcome.unwrap_or_else(|failure| {
@@ -92,7 +115,9 @@ fn main() -> ExitCode {
 fn create_aliases(directory: &Path) -> Result<ExitCode, Failure> {
     let program = std::env::current_exe()?;
     std::fs::create_dir_all(directory).map_err(|error| format!("cannot make {}: {error}", directory.display()))?;
-    for link in OLDER_NAMES.iter().map(|name| directory.join(name)) {
+    let command = Command::command();
+    let names = command.get_subcommands().map(clap::Command::get_name).filter(|name| is_older_name(name));
+    for link in names.map(|name| directory.join(name)) {
         if !link.read_link().is_ok_and(|target| target == program) {
             std::os::unix::fs::symlink(&program, &link)
                 .map_err(|error| format!("cannot make {}: {error}", link.display()))?;

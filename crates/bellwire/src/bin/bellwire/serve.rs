@@ -22,6 +22,10 @@ pub struct Arguments {
     #[cfg(feature = "nats")]
     #[arg(long, value_name = "ADDR")]
     nats: Option<bellwire::HostPort>,
+    /// Hear LWES events on host:port or group:port [default: 127.0.0.1:9191]
+    #[cfg(feature = "lwes")]
+    #[arg(long, value_name = "ADDR")]
+    lwes: Option<bellwire::HostPort>,
     /// The number of worker threads [default: half the cores, at most 8]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
@@ -39,6 +43,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         (&mut config.corba.listen, arguments.corba, bellwire::corba::DEFAULT_PORT),
         #[cfg(feature = "nats")]
         (&mut config.nats.listen, arguments.nats, bellwire::nats::DEFAULT_PORT),
+        #[cfg(feature = "lwes")]
+        (&mut config.lwes.listen, arguments.lwes, bellwire::lwes::broker::DEFAULT_PORT),
     ];
     let any_named = listeners.iter().any(|(setting, flag, _): &(_, Option<_>, _)| setting.is_some() || flag.is_some());
     for (setting, flag, port) in &mut listeners {

@@ -12,6 +12,7 @@ use bellwire::core::value::TYPE_HEADER;
 use crate::Failure;
 use crate::connect::Server;
 use crate::daemon::say;
+use crate::terminal::tame;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -72,12 +73,6 @@ fn json_line(message: &Message, line: &mut Vec<u8>) {
 }
 
 fn readable(message: &Message, line: &mut Vec<u8>) {
-    // A sender must not be able to drive the terminal.
-    let tame = |text: &str| -> String {
-        text.chars()
-            .flat_map(|letter| if letter.is_control() { letter.escape_default().collect() } else { vec![letter] })
-            .collect()
-    };
     let body = str::from_utf8(message.body()).map_or_else(|_| message.body().escape_ascii().to_string(), tame);
     let _ = writeln!(line, "{}  {body}", tame(&message.subject()));
     for (name, value) in message.headers().filter(|(name, _)| name != TYPE_HEADER) {

@@ -1,0 +1,192 @@
+//! `lwes-journaller` and `lwes-journaller-rotate`: their options, and the process around the recorder.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::{Mutex, PoisonError};
+
+use bellwire::lwes::journal::Compression;
+use bellwire::lwes::udp::Receiver;
+use bellwire::lwes::{Address, Builder, Emitter};
+use clap::builder::PossibleValuesParser;
+
+use super::note_reach;
+use super::recorder::{self, ROTATE_COMMAND, Shelf};
+use crate::Failure;
+
+#[derive(clap::Args, Debug)]
+pub struct Arguments {
+    /// The multicast group, or a unicast address
+    #[arg(short = 'm', long, value_name = "IP", default_value = "224.0.0.69")]
+    address: Ipv4Addr,
+    /// The port
+    #[arg(short, long, default_value_t = bellwire::lwes::broker::DEFAULT_PORT)]
+    port: u16,
+    /// The address of the interface to use for a group
+    #[arg(short = 'I', long, value_name = "IP")]
+    interface: Option<Ipv4Addr>,
+    /// How journals are stored
+    #[arg(short, long, default_value = "gz", value_parser = PossibleValuesParser::new(["gz", "file"]))]
+    journal_type: String,
+    /// Start a new journal this often, counting from midnight UTC; 0 for never
+    #[arg(short = 'i', long, value_name = "SECONDS", default_value_t = 0)]
+    journal_rotate_interval: u32,
+    /// The site id to record
+    #[arg(short = 'n', long, default_value_t = 1)]
+    site: u16,
+    /// Stay in the foreground
+    #[arg(long)]
+    nodaemonize: bool,
+    /// Where a daemon writes its process id
+    #[arg(short = 'f', long, value_name = "FILE", default_value = "/var/run/lwes-journaller.pid")]
+    pid_file: PathBuf,
+    /// Log here, and reopen it on SIGUSR1 [default: standard error]
+    #[arg(long, value_name = "FILE")]
+    log_file: Option<PathBuf>,
+    /// A sum of 2 for errors, 4 for warnings and 8 for news
+    #[arg(long, value_name = "MASK", default_value_t = 14)]
+    log_level: u32,
+    /// Who is to own the journals
+    #[arg(long)]
+    user: Option<String>,
+    /// The TTL of the rotate command
+    #[arg(long, default_value_t = 3)]
+    ttl: u8,
+    /// Print the options in force, and exit
+    #[arg(long)]
+    args: bool,
+    /// Print the version, and exit
+    #[arg(short, long)]
+    version: bool,
+    /// The live journal. Several are used in turn [default: all_events.log.gz in the temporary directory]
+    journals: Vec<PathBuf>,
+    #[command(flatten, next_help_heading = "Accepted, but with no effect")]
+    _unused: Unused,
+}
+
+/// There is one design, with a queue in memory, so these have nothing to choose.
+#[derive(clap::Args, Debug)]
+struct Unused {
+    #[arg(short, long, value_parser = PossibleValuesParser::new(["thread", "process", "serial"]))]
+    thread_type: Option<String>,
+    #[arg(long, value_parser = PossibleValuesParser::new(["msg", "mq"]))]
+    queue_type: Option<String>,
+    #[arg(short = 'Q', long)]
+    queue_name: Option<String>,
+    #[arg(long)]
+    queue_max_cnt: Option<u64>,
+    #[arg(long)]
+    queue_max_sz: Option<u64>,
+    #[arg(short, long)]
+    queue_test_interval: Option<String>,
+    #[arg(long)]
+    sockbuffer: Option<u64>,
+    #[arg(short, long)]
+    wakeup: Option<u64>,
+    #[arg(short = 'R', long)]
+    real_time: bool,
+    #[arg(short, long, value_parser = PossibleValuesParser::new(["udp"]))]
+    xport_type: Option<String>,
+}
+
+impl Arguments {
+    fn address(&self) -> Address {
+        Address {
+            socket: SocketAddrV4::new(self.address, self.port),
+            interface: self.interface,
+            ttl: self.ttl,
+            shared: true,
+        }
+    }
+
+    /// Returns whether something was only to be printed.
+    fn print_if_asked(&self) -> io::Result<bool> {
+        if self.version {
+            writeln!(io::stdout(), "lwes-journaller, from Bellwire {}", env!("CARGO_PKG_VERSION"))?;
+        } else if self.args {
+            writeln!(io::stdout(), "{self:#?}")?;
+        }
+        Ok(self.version || self.args)
+    }
+
+    pub fn rotate(self) -> Result<ExitCode, Failure> {
+        if !self.print_if_asked()? {
+            Emitter::connect(&self.address())?.emit(Builder::new(ROTATE_COMMAND).finish()?)?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    pub fn record(mut self) -> Result<ExitCode, Failure> {
+        if self.journals.is_empty() {
+            self.journals.push(std::env::temp_dir().join("all_events.log.gz"));
+        }
+        if self.print_if_asked()? {
+            return Ok(ExitCode::SUCCESS);
+        }
+        let find = |name: &String| {
+            nix::unistd::User::from_name(name)?.ok_or_else(|| Failure::from(format!("there is no user {name}")))
+        };
+        let owner = self.user.as_ref().map(find).transpose()?.map(|user| user.uid.as_raw());
+        let log = Log::start(self.log_file.clone(), self.log_level)?;
+        // Whatever can fail is done while there is still someone to tell.
+        let receiver = Receiver::bind(&self.address())?;
+        let compression = if self.journal_type == "gz" { Compression::Gzip } else { Compression::None };
+        let shelf = Shelf::open(self.journals.clone(), compression, owner)?;
+        note_reach(receiver.local_address());
+        if !self.nodaemonize {
+            // Standard error stays open unless there is a log file, so that a loss is never unreported.
+            nix::unistd::daemon(true, self.log_file.is_none())?;
+            if let Err(error) = std::fs::write(&self.pid_file, format!("{}\n", std::process::id())) {
+                log::warn!("cannot write {}: {error}", self.pid_file.display());
+            }
+        }
+        let whole = recorder::run(receiver, shelf, self.site, self.journal_rotate_interval, || log.reopen());
+        if !self.nodaemonize {
+            let _ = std::fs::remove_file(&self.pid_file);
+        }
+        Ok(if whole? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+struct Log {
+    path: Option<PathBuf>,
+    mask: u32,
+    file: Mutex<Option<File>>,
+}
+
+impl Log {
+    fn start(path: Option<PathBuf>, mask: u32) -> io::Result<&'static Self> {
+        let log = Box::leak(Box::new(Self { path, mask, file: Mutex::default() }));
+        log.reopen()?;
+        log::set_max_level(log::LevelFilter::Info);
+        log::set_logger(log).map_err(|error| io::Error::other(error.to_string())).map(|()| &*log)
+    }
+
+    fn reopen(&self) -> io::Result<()> {
+        let Some(path) = &self.path else { return Ok(()) };
+        let file = File::options().create(true).append(true).open(path);
+        let file = file.map_err(|error| io::Error::other(format!("cannot write {}: {error}", path.display())))?;
+        *self.file.lock().unwrap_or_else(PoisonError::into_inner) = Some(file);
+        Ok(())
+    }
+}
+
+impl log::Log for Log {
+    fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
+        self.mask & 1 << metadata.level() as u32 != 0
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        if self.enabled(record.metadata()) {
+            let line = format!("{:.3} {} {}\n", jiff::Timestamp::now(), record.level(), record.args());
+            let _ = match &mut *self.file.lock().unwrap_or_else(PoisonError::into_inner) {
+                Some(file) => file.write_all(line.as_bytes()),
+                None => io::stderr().write_all(line.as_bytes()),
+            };
+        }
+    }
+
+    fn flush(&self) {}
+}
