@@ -162,7 +162,7 @@ impl<'a> Item<'a> {
     }
 
     /// A time, or "never".
-    #[cfg(any(feature = "corba", feature = "nats"))]
+    #[cfg(any(feature = "corba", feature = "lwes", feature = "nats"))]
     pub(super) fn timeout(self) -> Read<Option<Duration>> {
         self.choice(&[("never", None)]).or_else(|_| self.duration().map(Some))
     }

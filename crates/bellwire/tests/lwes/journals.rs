@@ -142,6 +142,11 @@ fn a_journal_is_printed_filtered_counted_and_replayed() {
     let heard: Vec<_> =
         hear(&mut listener, 6).into_iter().map(|heard| heard.map_or("junk".into(), |event| event.0)).collect();
     assert_eq!(heard, ["B", "UserLogin", "junk", "B", "UserLogin", "UserLogin"]);
+    let mut endless =
+        Process::start(bellwire().args(["lwes-journal-emitter", "-dr100", &format!("-olwes::{to}")]).arg(&journal));
+    endless.stderr.find("emitted 4 events from");
+    endless.signal(Signal::INT);
+    assert!(endless.stderr.find(" events in ").starts_with("emitted ") && endless.wait().code() == Some(3));
 }
 
 #[test]

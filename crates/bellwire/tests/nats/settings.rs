@@ -10,10 +10,12 @@ fn example() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/bellwire.toml")
 }
 
-/// Loads `text` as a file that lies beside the example's IDL.
+/// Loads `text` as a file that lies beside the example's IDL and ESF.
 fn load(text: &str) -> Result<Config, String> {
     let directory = tempfile::tempdir().unwrap();
-    std::fs::copy(example().with_file_name("reading.idl"), directory.path().join("reading.idl")).unwrap();
+    for name in ["reading.idl", "events.esf"] {
+        std::fs::copy(example().with_file_name(name), directory.path().join(name)).unwrap();
+    }
     std::fs::write(directory.path().join("s.toml"), text).unwrap();
     Config::from_file(directory.path().join("s.toml")).map_err(|error| error.to_string())
 }
@@ -27,6 +29,7 @@ fn the_example_shows_the_true_defaults_however_it_is_saved() {
     {
         let mut shown = load(&text).unwrap();
         assert_eq!((shown.corba.more_channels.len(), shown.hub.routes.len(), shown.hub.queue_rules.len()), (1, 2, 1));
+        assert_eq!(shown.lwes.listen, Some(HostPort::loopback(bellwire::lwes::broker::DEFAULT_PORT)));
         shown.corba.more_channels.clear();
         assert_eq!((&shown.corba, &shown.nats, &shown.shell), (&defaults.corba, &defaults.nats, &defaults.shell));
         assert_eq!(
@@ -44,6 +47,8 @@ fn the_example_shows_every_key() {
         "[callbacks]",
         "[nats]",
         "[nats.queue]",
+        "[lwes]",
+        "[[lwes.emit]]\nsubject='a'\nto='127.0.0.1:1'",
         "[corba]",
         "[corba.channels.x]",
         "[[queues]]\nsubject='a'",

@@ -38,6 +38,16 @@ pub fn log_to_stderr() {
     }
 }
 
+/// A flag that SIGINT or SIGTERM sets. A second such signal ends the process at once.
+pub fn stop_flag() -> std::io::Result<Arc<AtomicBool>> {
+    let stopping = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_shutdown(signal, 1, stopping.clone())?;
+        signal_hook::flag::register(signal, stopping.clone())?;
+    }
+    Ok(stopping)
+}
+
 /// Starts a broker, lets `announce` say so, and runs until SIGINT or SIGTERM. A second signal cuts
 /// the drain short.
 pub fn run(config: Config, announce: impl FnOnce(&Broker) -> Result<(), Failure>) -> Result<ExitCode, Failure> {
@@ -45,11 +55,7 @@ pub fn run(config: Config, announce: impl FnOnce(&Broker) -> Result<(), Failure>
     // Each consumer has a connection of its own, and the usual soft limit is only 1,024.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-    let stopping = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_shutdown(signal, 1, stopping.clone())?;
-        signal_hook::flag::register(signal, stopping.clone())?;
-    }
+    stop_flag()?;
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     let broker = Broker::start(config)?;
     announce(&broker)?;

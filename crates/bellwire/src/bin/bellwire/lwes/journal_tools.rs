@@ -7,6 +7,7 @@ use std::net::SocketAddrV4;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use bellwire::lwes::Address;
@@ -15,13 +16,16 @@ use bellwire::lwes::journal::{Compression, Reader, Record, Writer, rename_unless
 
 use super::replay::Replayer;
 use crate::Failure;
-use crate::daemon::say;
+use crate::daemon::{self, say};
 use crate::terminal::Output;
 
 /// A journal with more different names than this is not one of events.
 const NAMES_MAX: usize = 1 << 18;
 /// What the original adds to each payload's size, for the fields that listeners add.
 const RECEIPT_BYTES: u64 = 59;
+
+/// The original's exit status after a signal.
+const INTERRUPTED: u8 = 3;
 
 /// Gives each record to `each`, for as long as that returns true.
 fn read(path: &Path, mut each: impl FnMut(Record<'_>) -> Result<bool, Failure>) -> Result<(), Failure> {
@@ -81,27 +85,29 @@ impl Replay {
         let (mut replayer, start) =
             (Replayer::new(&self.output, NonZeroU32::new(self.rate), self.timings)?, Instant::now());
         let most = NonZeroU64::new(self.number).map_or(u64::MAX, NonZeroU64::get);
+        let stopping = daemon::stop_flag()?;
+        let goes_on = |replayer: &Replayer| replayer.count < most && !stopping.load(Relaxed);
         let outcome = loop {
             let before = replayer.count;
-            let round = self.journals.iter().try_for_each(|path| replay(path, &mut replayer, most));
+            let round = self.journals.iter().try_for_each(|path| replay(path, &mut replayer, goes_on));
             if round.is_err() || !self.repeat || replayer.count == before {
                 break round;
             }
         };
-        let code = exit(outcome);
+        let code = if outcome.is_ok() && stopping.load(Relaxed) { Ok(INTERRUPTED.into()) } else { exit(outcome) };
         say(format_args!("emitted {} events in {} milliseconds", replayer.emitter.sent(), start.elapsed().as_millis()));
         code
     }
 }
 
-fn replay(path: &Path, replayer: &mut Replayer, most: u64) -> Result<(), Failure> {
-    if replayer.count == most {
+fn replay(path: &Path, replayer: &mut Replayer, goes_on: impl Fn(&Replayer) -> bool) -> Result<(), Failure> {
+    if !goes_on(replayer) {
         return Ok(());
     }
     let (before, start, mut span) = (replayer.emitter.sent(), Instant::now(), Span::default());
     let outcome = read(path, |record| {
         span.add(&record);
-        Ok(replayer.send(&record).map(|()| replayer.count < most)?)
+        Ok(replayer.send(&record).map(|()| goes_on(replayer))?)
     });
     replayer.end_journal()?;
     say(format_args!(

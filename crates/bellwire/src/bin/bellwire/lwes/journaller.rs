@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddrV4};
+use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::{Mutex, PoisonError};
@@ -42,7 +43,7 @@ pub struct Arguments {
     /// Where a daemon writes its process id
     #[arg(short = 'f', long, value_name = "FILE", default_value = "/var/run/lwes-journaller.pid")]
     pid_file: PathBuf,
-    /// Log here, and reopen it on SIGUSR1 [default: standard error]
+    /// Log here, and reopen it on SIGUSR1 [default: syslog, or in the foreground standard error]
     #[arg(long, value_name = "FILE")]
     log_file: Option<PathBuf>,
     /// A sum of 2 for errors, 4 for warnings and 8 for news
@@ -129,15 +130,14 @@ impl Arguments {
             nix::unistd::User::from_name(name)?.ok_or_else(|| Failure::from(format!("there is no user {name}")))
         };
         let owner = self.user.as_ref().map(find).transpose()?.map(|user| user.uid.as_raw());
-        let log = Log::start(self.log_file.clone(), self.log_level)?;
+        let log = Log::start(self.log_file.clone(), self.log_level, !self.nodaemonize)?;
         // Whatever can fail is done while there is still someone to tell.
         let receiver = Receiver::bind(&self.address())?;
         let compression = if self.journal_type == "gz" { Compression::Gzip } else { Compression::None };
         let shelf = Shelf::open(self.journals.clone(), compression, owner)?;
         note_reach(receiver.local_address());
         if !self.nodaemonize {
-            // Standard error stays open unless there is a log file, so that a loss is never unreported.
-            nix::unistd::daemon(true, self.log_file.is_none())?;
+            nix::unistd::daemon(true, false)?;
             if let Err(error) = std::fs::write(&self.pid_file, format!("{}\n", std::process::id())) {
                 log::warn!("cannot write {}: {error}", self.pid_file.display());
             }
@@ -153,12 +153,13 @@ impl Arguments {
 struct Log {
     path: Option<PathBuf>,
     mask: u32,
+    is_daemon: bool,
     file: Mutex<Option<File>>,
 }
 
 impl Log {
-    fn start(path: Option<PathBuf>, mask: u32) -> io::Result<&'static Self> {
-        let log = Box::leak(Box::new(Self { path, mask, file: Mutex::default() }));
+    fn start(path: Option<PathBuf>, mask: u32, is_daemon: bool) -> io::Result<&'static Self> {
+        let log = Box::leak(Box::new(Self { path, mask, is_daemon, file: Mutex::default() }));
         log.reopen()?;
         log::set_max_level(log::LevelFilter::Info);
         log::set_logger(log).map_err(|error| io::Error::other(error.to_string())).map(|()| &*log)
@@ -173,6 +174,17 @@ impl Log {
     }
 }
 
+fn to_syslog(record: &log::Record<'_>) -> io::Result<()> {
+    const DAEMON_FACILITY: u32 = 3 << 3;
+    let severity = match record.level() {
+        log::Level::Error => 3,
+        log::Level::Warn => 4,
+        _ => 6,
+    };
+    let line = format!("<{}>lwes-journaller[{}]: {}", DAEMON_FACILITY + severity, std::process::id(), record.args());
+    UnixDatagram::unbound()?.send_to(line.as_bytes(), "/dev/log").map(drop)
+}
+
 impl log::Log for Log {
     fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
         self.mask & 1 << metadata.level() as u32 != 0
@@ -183,6 +195,7 @@ impl log::Log for Log {
             let line = format!("{:.3} {} {}\n", jiff::Timestamp::now(), record.level(), record.args());
             let _ = match &mut *self.file.lock().unwrap_or_else(PoisonError::into_inner) {
                 Some(file) => file.write_all(line.as_bytes()),
+                None if self.is_daemon => to_syslog(record),
                 None => io::stderr().write_all(line.as_bytes()),
             };
         }
