@@ -59,23 +59,20 @@ def memory_kib(pid: int, field: str = "VmRSS") -> int:
     return int(status[field].split()[0])
 
 
-def _with_second_chance(run: Callable[[], Figures]) -> Figures:
-    """TAO now and then fails to connect a hundred consumers."""
-    try:
-        return run()
-    except SystemExit as failure:
-        print(f"Trying again: {failure}", file=sys.stderr)
-        return run()
-
-
 def medians(options: Options, runs: Mapping[str, Callable[[], Figures]]) -> dict[str, Figures]:
-    """Each broker's median figures. They take turns, so that drift affects them alike."""
-    rounds = [
-        {name: run() if name == BELLWIRE else _with_second_chance(run) for name, run in runs.items()}
-        for _ in range(options.rounds)
-    ]
+    """Median figures. Brokers take turns, so that drift affects them alike, and a peer that fails is left out."""
+    rounds: dict[str, list[Figures]] = {name: [] for name in runs}
+    for _ in range(options.rounds):
+        for name in list(rounds):
+            try:
+                rounds[name].append(runs[name]())
+            except SystemExit as failure:
+                if name == BELLWIRE:
+                    raise
+                print(f"{name}: {failure}", file=sys.stderr)
+                del rounds[name]
     return {
-        name: {key: statistics.median(each[name][key] for each in rounds) for key in rounds[0][name]} for name in runs
+        name: {key: statistics.median(one[key] for one in each) for key in each[0]} for name, each in rounds.items()
     }
 
 
@@ -115,7 +112,7 @@ def compare(
     for name, shape in wanted.items():
         figures = medians(options, {each: partial(measure, broker, shape) for each, broker in chosen.items()})
         gains = [ratio(figures, key, higher_is_better=higher) for key, higher in ratios.values()]
-        print_row([name, *(cell.format(**each) for each in figures.values()), *gains])
+        print_row([name, *(cell.format(**figures[each]) if each in figures else "fails" for each in chosen), *gains])
 
 
 def drive(command: Sequence[str | Path], keys: Sequence[str]) -> Figures:

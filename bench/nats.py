@@ -89,7 +89,7 @@ def embedded(options: Options) -> None:
     """Beside what the faster nats-server delivers over loopback."""
     peers = {name: partial(load, server, "1 6000000 16 1 0") for name, server in servers().items() if name != BELLWIRE}
     figures = medians(options, {BELLWIRE: in_process, **peers})
-    best = max(figures[name]["msgs_per_s"] for name in peers)
+    best = max(figures[name]["msgs_per_s"] for name in peers if name in figures)
     print_heading(
         f"Events of 16 B a second in process, and the ratio to nats-server's {best:,.0f}", ["Way", "Rate", "Ratio"]
     )
