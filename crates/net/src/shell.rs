@@ -61,6 +61,7 @@ pub struct Workers(Vec<(oneshot::Sender<()>, JoinHandle<()>)>);
 impl Shell {
     /// Starts the worker threads, and has them sweep `hub`.
     pub fn start(hub: Hub, options: ShellOptions) -> io::Result<(Self, Workers)> {
+        keep_freed_batches();
         let mut workers = Workers(Vec::new());
         let runtimes = (0..options.threads.get()).map(|_| workers.add(options.io_uring)).collect::<io::Result<_>>()?;
         let shell = Self(Arc::new(Shared {
@@ -111,6 +112,13 @@ impl Shell {
     pub fn connections(&self) -> &Quota {
         &self.0.connections
     }
+}
+
+/// By default glibc gives the kernel back any 128 KiB that is freed, so each batch would fault its
+/// pages in again, which can halve throughput. Freeing one larger block raises that threshold to
+/// twice its size; see M_MMAP_THRESHOLD in mallopt(3).
+fn keep_freed_batches() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(2 << 20)));
 }
 
 type Task = std::pin::Pin<Box<dyn Future<Output = ()>>>;

@@ -103,6 +103,15 @@ fn routes_neither_loop_nor_double() {
 }
 
 #[test]
+fn each_event_of_one_batch_and_subject_meets_a_routes_filter_itself() {
+    let (hub, channel) = routed(&[("a", "b", ""), ("b", "c", "_body > 1")]);
+    let (mut inbox, mut batch) = (member(&hub, "c", "", ""), Batch::default());
+    ["1", "2", "0", "3"].iter().for_each(|body| batch.push(Event::new("a", body)).unwrap());
+    assert!(channel.publish(&Identity::default(), batch).is_ok());
+    assert_eq!(bodies(&mut inbox), ["2", "3"]);
+}
+
+#[test]
 fn routed_dead_letters_do_not_recur_and_a_copy_that_cannot_be_made_is_counted() {
     let (hub, channel) = routed(&[("$BW.dead.>", "a", ""), ("long.>", "longer.>", "")]);
     let _full = subscribe(&hub, "a", limits(1, Overflow::Reject));
