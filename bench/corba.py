@@ -17,6 +17,7 @@ from bench.harness import (
     compare,
     drive,
     free_port,
+    medians,
     memory_kib,
     print_heading,
     print_row,
@@ -91,18 +92,22 @@ def run(options: Options) -> None:
     compare(options, "Latency in µs: median / p99", brokers, load, LATENCY, "{p50_us:.0f} / {p99_us:.0f}", ratios)
 
 
-def footprint(_: Options) -> None:
-    """The size and memory of a build with no protocol but CORBA."""
-    directory = TARGET / "corba-only"
-    features = ["--no-default-features", "--features", "corba"]
-    subprocess.run(["cargo", "build", "--release", "--offline", "-q", *features, "--target-dir", directory], check=True)
-    program = directory / "release/bellwire"
+def memory_of(program: Path) -> Figures:
     with bellwire(program) as (reference, pid):
         time.sleep(0.5)
         idle = memory_kib(pid)
         # At this rate the consumers sit idle, connected, between their first event and the last.
         crowd = ["--consumers", "1000", "--consumer-procs", "10", "--events", "3", "--rate", "1"]
         subprocess.run([COSLOAD, reference, *crowd], check=True, capture_output=True)
-        crowded = memory_kib(pid, "VmHWM")
+        return {"idle": idle, "added": memory_kib(pid, "VmHWM") - idle}
+
+
+def footprint(options: Options) -> None:
+    """The size and memory of a build with no protocol but CORBA."""
+    directory = TARGET / "corba-only"
+    features = ["--no-default-features", "--features", "corba"]
+    subprocess.run(["cargo", "build", "--release", "--offline", "-q", *features, "--target-dir", directory], check=True)
+    program = directory / "release/bellwire"
+    memory = medians(options, {BELLWIRE: partial(memory_of, program)})[BELLWIRE]
     print_heading("A CORBA-only build, in KiB", ["Program", "Idle memory", "Added by 1,000 consumers, at peak"])
-    print_row([f"{figure:,}" for figure in (program.stat().st_size // 1024, idle, crowded - idle)])
+    print_row([f"{figure:,.0f}" for figure in (program.stat().st_size // 1024, memory["idle"], memory["added"])])

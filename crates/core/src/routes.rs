@@ -89,13 +89,9 @@ impl Routes {
         }
         let (mut expanded, mut failed) =
             (Batch::with_capacity(2 * batch.len(), 2 * batch.load().bytes), Batch::default());
-        // The subject for which `copies` holds, whatever else is in an event.
-        let (mut copies, mut settled) = (Vec::new(), None);
+        let mut copies = Vec::new();
         for event in batch.iter() {
-            if settled != Some(event.subject) {
-                let filtered = self.find_copies(&event, decoders, &mut copies, &mut lists);
-                settled = (!filtered).then_some(event.subject);
-            }
+            self.find_copies(&event, decoders, &mut copies, &mut lists);
             let subjects = [event.subject].into_iter().chain(copies.iter().take(COPIES_MAX).map(|copy| &*copy.subject));
             let refused = subjects.filter(|subject| expanded.push(Event { subject, ..event }).is_err()).count();
             if refused > 0 || copies.len() > COPIES_MAX {
@@ -105,18 +101,17 @@ impl Routes {
         Some((expanded, failed))
     }
 
-    /// No event passes a route twice, or comes to a subject that it has been on. Returns
-    /// whether a filter had a say.
+    /// No event passes a route twice, or comes to a subject that it has been on.
     fn find_copies<'a>(
         &'a self,
         event: &Event<'_>,
         decoders: &[Decoder],
         copies: &mut Vec<Copy>,
         lists: &mut Found<'a, usize>,
-    ) -> bool {
+    ) {
         let body = LazyCell::new(|| value::decode(decoders, event).ok());
         copies.clear();
-        let (mut parent, mut filtered) = (None::<usize>, false);
+        let mut parent: Option<usize> = None;
         while parent.is_none_or(|index| index < copies.len()) && copies.len() <= COPIES_MAX {
             lists.clear();
             self.by_source.find(parent.map_or(event.subject, |index| &copies[index].subject), lists);
@@ -127,7 +122,6 @@ impl Routes {
                 let repeats = subject == event.subject
                     || ancestors.any(|index| copies[index].route == route)
                     || copies.iter().any(|copy| copy.subject == subject);
-                filtered |= self.all[route].filter.is_some();
                 if !repeats
                     && self.all[route].filter.as_ref().is_none_or(|filter| filter.selects(&source, &|| body.as_ref()))
                 {
@@ -136,6 +130,5 @@ impl Routes {
             }
             parent = Some(parent.map_or(0, |index| index + 1));
         }
-        filtered
     }
 }
