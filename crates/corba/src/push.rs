@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use bellwire_core::value::{TYPE_HEADER, Value, ValueError};
-use bellwire_core::{Call, CallbackDriver, Delivery, Event, Format, Outcome, Parcel};
+use bellwire_core::value::ValueError;
+use bellwire_core::{Call, CallbackDriver, Delivery, Event, Outcome, Parcel};
 use bellwire_giop::any::{self, Encoder, Layout};
 use bellwire_giop::{Arguments, Body, CallError, Client, Completion, Exception, TextEncoding, Writer};
 
@@ -28,13 +28,8 @@ impl Push<'_> {
     /// Makes an `any` of a body from another protocol.
     fn convert(&self, event: &Event<'_>, text: TextEncoding) -> Result<Vec<u8>, ValueError> {
         let event_type = self.channel.options.event_type.as_ref();
-        let value = match event_type {
-            // Some signature, so that numbers are kept as written for the IDL type to judge.
-            Some(_) if event.format == Format::BYTES => {
-                Value::of_plain(event.body, event.header(TYPE_HEADER).or(Some(b"*")))
-            }
-            _ => self.channel.orb.shell().hub().value_of(event),
-        };
+        let hub = self.channel.orb.shell().hub();
+        let value = if event_type.is_some() { hub.value_to_fit(event) } else { hub.value_of(event) };
         Encoder::any(&value?, event_type, text)
     }
 }

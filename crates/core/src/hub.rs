@@ -107,6 +107,15 @@ impl Hub {
         value::decode(&self.0.decoders, event)
     }
 
+    /// The same, for a receiver that knows the type to expect: JSON numbers are kept as written,
+    /// for that type to judge.
+    pub fn value_to_fit(&self, event: &Event<'_>) -> Result<Value, ValueError> {
+        match event.format {
+            crate::Format::BYTES => Value::of_plain(event.body, event.header(value::TYPE_HEADER).or(Some(b"*"))),
+            _ => self.value_of(event),
+        }
+    }
+
     /// All the events ever dropped, by any channel or subscriber.
     pub fn dropped(&self) -> DropCounts {
         self.0.drops.lock().totals

@@ -7,7 +7,7 @@ use bellwire_lwes::{Scalar, Shape, Type};
 use crate::event::Event;
 use crate::ffi::{Text, guard};
 use crate::layout::{self, Attribute};
-use crate::types::{Token, fixed_types, type_of};
+use crate::types::{Token, any_array, fixed_types, nullable_array};
 
 unsafe extern "C" {
     fn inet_addr(text: *const c_char) -> libc::in_addr_t;
@@ -124,14 +124,6 @@ unsafe extern "C" fn lwes_event_set_STRING(event: Out<'_, Event>, name: Text<'_>
 #[unsafe(no_mangle)]
 extern "C" fn lwes_event_get_STRING(event: Option<&Event>, name: Text<'_>, value: Out<'_, *mut c_void>) -> c_int {
     get_pointer(event, name, Some(Scalar::Text.into()), Some(&mut 0), value)
-}
-
-fn any_array(token: Token) -> Option<Type> {
-    type_of(token).filter(|kind| kind.shape != Shape::One)
-}
-
-fn nullable_array(token: Token) -> Option<Type> {
-    type_of(token).filter(|kind| kind.shape == Shape::Nullable)
 }
 
 #[unsafe(no_mangle)]

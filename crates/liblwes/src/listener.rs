@@ -1,7 +1,6 @@
 //! `struct lwes_listener`.
 
 use std::ffi::{c_int, c_uint};
-use std::net::SocketAddrV4;
 
 use bellwire_lwes::Receipt;
 use bellwire_lwes::codec::{DATAGRAM_BYTES_MAX, read_name};
@@ -9,7 +8,7 @@ use bellwire_lwes::codec::{DATAGRAM_BYTES_MAX, read_name};
 use crate::datagram::{decode, lwes_event_add_headers, stamp};
 use crate::event::Event;
 use crate::ffi::{Buffer, Text, guard, with_scratch};
-use crate::net::{Connection, ip_of, lwes_net_close, lwes_net_recv_bind};
+use crate::net::{Connection, lwes_net_close, lwes_net_recv_bind, socket_address};
 
 /// The size of a `struct lwes_event_deserialize_tmp`.
 const SCRATCH_BYTES: usize = 256 + 65_536;
@@ -99,10 +98,7 @@ extern "C" fn lwes_listener_recv_process_event(
 ) -> c_int {
     guard(-1, || {
         let (datagram, sender) = (listener?.buffer.get(..size.try_into().ok()?)?, listener?.connection.sender);
-        let receipt = Receipt {
-            time: Receipt::now(),
-            sender: SocketAddrV4::new(ip_of(sender.sin_addr), u16::from_be(sender.sin_port)),
-        };
+        let receipt = Receipt { time: Receipt::now(), sender: socket_address(&sender) };
         with_scratch(|scratch| Some(decode(event?, stamp(datagram, receipt, scratch))))
     })
 }

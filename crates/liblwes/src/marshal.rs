@@ -8,7 +8,7 @@ use bellwire_lwes::{Field, Item, Scalar, Shape};
 use crate::datagram::write_name;
 use crate::ffi::{Buffer, Text, guard, with_scratch};
 use crate::layout::{self, Attribute};
-use crate::types::{fixed_types, type_of};
+use crate::types::{any_array, fixed_types, nullable_array, one_item};
 
 /// A caller's buffer, its size, and the offset to move on. It is only made from a caller's arguments.
 struct Cursor<'a>(Buffer, usize, Option<&'a mut usize>);
@@ -43,7 +43,7 @@ impl Cursor<'_> {
 type Offset<'a> = Option<&'a mut usize>;
 
 fn scalar_of(token: u8) -> Option<Scalar> {
-    type_of(token.into()).filter(|kind| kind.shape == Shape::One).map(|kind| kind.scalar)
+    one_item(token.into()).map(|kind| kind.scalar)
 }
 
 #[unsafe(no_mangle)]
@@ -166,7 +166,7 @@ unsafe extern "C" fn unmarshall_string(
 
 /// The C library does not count a nullable array's second length.
 fn less_second_length(token: Option<u8>, length: c_int) -> c_int {
-    let nullable = token.and_then(|token| type_of(token.into())).is_some_and(|kind| kind.shape == Shape::Nullable);
+    let nullable = token.and_then(|token| nullable_array(token.into())).is_some();
     if nullable && length > 0 { length - 2 } else { length }
 }
 
@@ -193,7 +193,7 @@ unsafe extern "C" fn unmarshall_array_attribute(
 ) -> c_int {
     let token = array.as_ref().map(|array| array.token);
     let length = Cursor(bytes, size, offset).take(|input| {
-        let kind = type_of(token?.into()).filter(|kind| kind.shape != Shape::One)?;
+        let kind = any_array(token?.into())?;
         // SAFETY: `malloc` gives what is asked for, aligned for any type, or null.
         *array? = unsafe {
             layout::copy(kind, Field::read_value(b"", kind, input)?.items(), |words| libc::malloc(8 * words).cast())

@@ -35,7 +35,7 @@ pub fn ip_of(address: in_addr) -> Ipv4Addr {
     u32::from_be(address.s_addr).into()
 }
 
-fn socket_address(address: &sockaddr_in) -> SocketAddrV4 {
+pub fn socket_address(address: &sockaddr_in) -> SocketAddrV4 {
     SocketAddrV4::new(ip_of(address.sin_addr), u16::from_be(address.sin_port))
 }
 

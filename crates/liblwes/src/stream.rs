@@ -2,14 +2,13 @@
 
 use std::ffi::{c_int, c_void};
 
-use bellwire_lwes::Shape;
 use bellwire_lwes::print::{self, Style};
 use libc::FILE;
 
 use crate::event::Event;
 use crate::ffi::{guard, with_scratch};
 use crate::layout::Attribute;
-use crate::types::{Token, type_of};
+use crate::types::{Token, any_array, one_item};
 
 /// Prints what `write` makes, and returns how many bytes went.
 fn put(stream: Option<&mut FILE>, write: impl FnOnce(&mut Vec<u8>) -> Option<()>) -> Option<c_int> {
@@ -48,7 +47,7 @@ extern "C" fn lwes_event_attribute_to_stream(attribute: Option<&Attribute>, stre
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn lwes_typed_value_to_stream(token: Token, value: *mut c_void, stream: Option<&mut FILE>) -> c_int {
-    let one = type_of(token).filter(|kind| kind.shape == Shape::One);
+    let one = one_item(token);
     lwes_event_attribute_to_stream(
         one.map(|kind| Attribute { token: kind.token(), value, array_len: 0 }).as_ref(),
         stream,
@@ -62,7 +61,7 @@ unsafe extern "C" fn lwes_typed_array_to_stream(
     length: c_int,
     stream: Option<&mut FILE>,
 ) -> c_int {
-    let array = type_of(token).filter(|kind| kind.shape != Shape::One).zip(length.try_into().ok());
+    let array = any_array(token).zip(length.try_into().ok());
     lwes_event_attribute_to_stream(
         array.map(|(kind, array_len)| Attribute { token: kind.token(), value, array_len }).as_ref(),
         stream,

@@ -18,6 +18,18 @@ pub fn type_of(token: Token) -> Option<Type> {
     Type::of_token(token.try_into().ok()?).filter(|kind| kind.scalar != Scalar::LongText)
 }
 
+pub fn one_item(token: Token) -> Option<Type> {
+    type_of(token).filter(|kind| kind.shape == Shape::One)
+}
+
+pub fn any_array(token: Token) -> Option<Type> {
+    type_of(token).filter(|kind| kind.shape != Shape::One)
+}
+
+pub fn nullable_array(token: Token) -> Option<Type> {
+    type_of(token).filter(|kind| kind.shape == Shape::Nullable)
+}
+
 /// Calls `$each!` with the C name, the scalar, the ESF name and the C type of all but `STRING`.
 macro_rules! fixed_types {
     ($each:ident) => {
@@ -88,17 +100,17 @@ pub extern "C" fn lwes_string_to_type(name: Text<'_>) -> Token {
 
 #[unsafe(no_mangle)]
 extern "C" fn lwes_type_is_array(token: Token) -> c_int {
-    guard(0, || Some((type_of(token)?.shape != Shape::One).into()))
+    any_array(token).is_some().into()
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn lwes_type_is_nullable_array(token: Token) -> c_int {
-    guard(0, || Some((type_of(token)?.shape == Shape::Nullable).into()))
+    nullable_array(token).is_some().into()
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn lwes_array_type_to_base(token: Token) -> Token {
-    guard(UNDEFINED, || type_of(token).filter(|kind| kind.shape != Shape::One).map(|kind| kind.scalar as Token))
+    guard(UNDEFINED, || any_array(token).map(|kind| kind.scalar as Token))
 }
 
 #[unsafe(no_mangle)]

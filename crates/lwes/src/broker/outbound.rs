@@ -2,8 +2,8 @@
 
 use std::future::poll_fn;
 
-use bellwire_core::value::{TYPE_HEADER, Value, ValueError};
-use bellwire_core::{DropReason, Format, Hub, Inbox, Load};
+use bellwire_core::value::ValueError;
+use bellwire_core::{DropReason, Hub, Inbox, Load};
 
 use super::Emission;
 use super::names::name_of;
@@ -40,8 +40,7 @@ fn datagram<'a>(
     let value = match event.format {
         FORMAT if event.body.len() <= DATAGRAM_BYTES_MAX => return Ok(event.body),
         FORMAT => return Err(ValueError::new("with its receipt fields it is too large for a datagram")),
-        // Some signature, so that numbers are kept as written for the ESF to judge.
-        Format::BYTES if esf.is_some() => Value::of_plain(event.body, event.header(TYPE_HEADER).or(Some(b"*")))?,
+        _ if esf.is_some() => hub.value_to_fit(&event)?,
         _ => hub.value_of(&event)?,
     };
     let name = emission.event.clone().map_or_else(|| name_of(event.subject, esf), String::into_bytes);
