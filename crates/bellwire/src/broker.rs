@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use bellwire_core::subject::Pattern;
-use bellwire_core::{CallbackDriver, Hub, Inbox, RetryPolicy, Subscriber, Subscription, deliver};
+use bellwire_core::{CallbackDriver, Hub, Identity, Inbox, RetryPolicy, Subscriber, Subscription, deliver};
 use bellwire_net::{Alarm, Service, Shell, Workers};
 
 use crate::{Config, Error, Publisher, QueueLimits, Receiver, SubscriberOptions};
@@ -17,6 +17,19 @@ pub struct Broker {
     lwes: bellwire_lwes::broker::LwesService,
     #[cfg(feature = "nats")]
     nats: bellwire_nats::NatsService,
+    #[cfg(feature = "store")]
+    store: OpenStore,
+}
+
+/// Closes the store last of all, also when starting fails.
+#[cfg(feature = "store")]
+struct OpenStore(bellwire_store::Store);
+
+#[cfg(feature = "store")]
+impl Drop for OpenStore {
+    fn drop(&mut self) {
+        self.0.close();
+    }
 }
 
 /// How a client reaches a broker in its own process.
@@ -41,14 +54,24 @@ impl Broker {
         ];
         let mut hub = config.hub;
         hub.decoders.extend::<[bellwire_core::value::Decoder; _]>(decoders);
-        let (shell, workers) = Shell::start(Hub::new(hub), config.shell)?;
+        let hub = Hub::new(hub);
+        #[cfg(feature = "store")]
+        let store = OpenStore(bellwire_store::Store::open(&hub, config.store)?);
+        let (shell, workers) = Shell::start(hub, config.shell)?;
         Ok(Self {
             #[cfg(feature = "nats")]
-            nats: bellwire_nats::NatsService::start(&shell, config.nats)?,
+            nats: bellwire_nats::NatsService::start(&shell, &store.0, config.nats)?,
             #[cfg(feature = "corba")]
-            corba: bellwire_corba::CorbaService::start(&shell, config.corba)?,
+            corba: bellwire_corba::CorbaService::start(
+                &shell,
+                #[cfg(feature = "gateway")]
+                &store.0,
+                config.corba,
+            )?,
             #[cfg(feature = "lwes")]
             lwes: bellwire_lwes::broker::LwesService::start(shell.hub(), config.lwes)?,
+            #[cfg(feature = "store")]
+            store,
             shell,
             workers: Some(workers),
             drain_timeout: config.drain_timeout,
@@ -86,7 +109,12 @@ impl Broker {
 
     /// A publisher with a channel of its own, so that no other can hold it up.
     pub fn publisher(&self) -> Publisher {
-        Publisher::new(self.hub().channel("in-process publisher", QueueLimits::default()))
+        Publisher {
+            channel: self.hub().channel("in-process publisher", QueueLimits::default()),
+            identity: Identity::default(),
+            #[cfg(feature = "store")]
+            store: self.store.0.clone(),
+        }
     }
 
     /// Receives the events whose subjects match `pattern`, with the default queue.
@@ -118,6 +146,12 @@ impl Broker {
             deliver(inbox, &mut driver, RetryPolicy::default(), &mut Alarm::default()).await;
         });
         Ok(subscriber)
+    }
+
+    /// The named subscribers, for a protocol of your own that has them.
+    #[cfg(feature = "store")]
+    pub fn store(&self) -> &bellwire_store::Store {
+        &self.store.0
     }
 
     /// The core, with every subscriber's counters.

@@ -15,6 +15,9 @@ pub struct Config {
     /// NATS clients. There is a listener for them only if it has an address.
     #[cfg(feature = "nats")]
     pub nats: bellwire_nats::NatsOptions,
+    /// Where durable subscribers are kept. By default there is no data directory, so there are none.
+    #[cfg(feature = "store")]
+    pub store: bellwire_store::StoreOptions,
     /// Memory, routes, queue rules and permissions.
     pub hub: HubOptions,
     /// Threads, connections and callback addresses.
@@ -32,6 +35,8 @@ impl Default for Config {
             lwes: bellwire_lwes::broker::LwesOptions::default(),
             #[cfg(feature = "nats")]
             nats: bellwire_nats::NatsOptions::default(),
+            #[cfg(feature = "store")]
+            store: bellwire_store::StoreOptions::default(),
             hub: HubOptions::default(),
             shell: ShellOptions::default(),
             drain_timeout: Duration::from_secs(30),
@@ -40,6 +45,13 @@ impl Default for Config {
 }
 
 impl Config {
+    /// Keeps durable subscribers and their events in the directory at `path`, which is made if need be.
+    #[cfg(feature = "store")]
+    pub fn with_data_dir(mut self, path: impl Into<std::path::PathBuf>) -> Self {
+        self.store.set_directory(path);
+        self
+    }
+
     /// Serves the CORBA event channel on `listen`.
     #[cfg(feature = "corba")]
     pub fn with_corba(mut self, listen: crate::HostPort) -> Self {

@@ -8,6 +8,10 @@ pub enum Error {
     /// A listener or a thread could not be started.
     #[error(transparent)]
     Start(#[from] std::io::Error),
+    /// The data directory cannot be used.
+    #[cfg(feature = "store")]
+    #[error(transparent)]
+    Store(#[from] bellwire_store::OpenError),
     /// A pattern is not valid.
     #[error(transparent)]
     Pattern(#[from] SubjectError),

@@ -34,6 +34,8 @@ pub use bellwire_lwes as lwes;
 #[cfg(feature = "nats")]
 pub use bellwire_nats as nats;
 pub use bellwire_net::{CallbackRule, HostPort, ShellOptions};
+#[cfg(feature = "store")]
+pub use bellwire_store as store;
 pub use broker::Broker;
 pub use config::Config;
 pub use error::Error;

@@ -6,17 +6,15 @@ use crate::{Error, Event, block_on};
 /// Publishes from this process. Its events reach each subscriber in the order sent.
 #[derive(Clone)]
 pub struct Publisher {
-    channel: Channel,
-    identity: Identity,
+    pub(crate) channel: Channel,
+    pub(crate) identity: Identity,
+    #[cfg(feature = "store")]
+    pub(crate) store: bellwire_store::Store,
 }
 
 impl Publisher {
-    pub(crate) fn new(channel: Channel) -> Self {
-        Self { channel, identity: Identity::default() }
-    }
-
     /// Publishes `body` as plain bytes. It blocks while a subscriber's queue and then this
-    /// publisher's are full.
+    /// publisher's are full, and until the event is on disk if a durable subscriber wants it.
     pub fn publish(&self, subject: &str, body: impl AsRef<[u8]>) -> Result<(), Error> {
         block_on(self.send(Batch::of(Event::new(subject, &body))?))
     }
@@ -31,7 +29,18 @@ impl Publisher {
     /// Publishes a batch, all or nothing, and waits for room on any executor. A batch of hundreds
     /// costs little more than one event.
     pub async fn send(&self, batch: Batch) -> Result<(), Error> {
-        if let Admission::Waiting(ticket) = self.channel.publish(&self.identity, batch)? {
+        #[cfg(feature = "store")]
+        let admission = {
+            let misused = |header| log::warn!("ignored a {header} header that is missing or not valid");
+            let published = self.store.publish(&self.channel, &self.identity, batch, misused)?;
+            for original in published.originals {
+                original.await.map_err(bellwire_core::Refusal::from)?;
+            }
+            published.admission
+        };
+        #[cfg(not(feature = "store"))]
+        let admission = self.channel.publish(&self.identity, batch)?;
+        if let Admission::Waiting(ticket) = admission {
             ticket.await?;
         }
         Ok(())

@@ -2,9 +2,12 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use bellwire_core::Verdict;
 use bellwire_core::filter::Filter;
 use bellwire_core::subject::{self, Pattern, SubjectError};
+use bellwire_core::value::Value;
 use bellwire_nats::codec::{ARGUMENT_BYTES_MAX, ClientOp, Frame};
+use bellwire_nats::durable::ERROR_HEADER;
 use bellwire_nats::filters;
 use parking_lot::Mutex;
 
@@ -16,7 +19,7 @@ use crate::wire::Wire;
 use crate::{Dispatcher, Error, Message, MessageStream, Options, Outgoing, Tcp, Transport};
 
 /// How long subscribing and closing wait for the server.
-const CONFIRM_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const CONFIRM_TIMEOUT: Duration = Duration::from_secs(10);
 /// Room in a line for its sizes, sid and spaces.
 const LINE_OVERHEAD_BYTES: usize = 40;
 
@@ -71,6 +74,14 @@ impl<'a> Subscription<'a> {
     /// Joins a queue group, of which one member gets each message.
     pub fn group(self, group: &'a str) -> Self {
         Self { group: Some(group), ..self }
+    }
+
+    /// As a durable subscriber's requests have it. The broker refuses a group there.
+    pub(crate) fn describe(self) -> Value {
+        let optional = [("filter", self.filter), ("group", self.group)]
+            .into_iter()
+            .filter_map(|(key, text)| Some((key, text?.into())));
+        Value::fields([("pattern", self.pattern.into()), ("id", self.id.into())].into_iter().chain(optional))
     }
 }
 
@@ -148,7 +159,11 @@ impl Client {
         timeout: Duration,
     ) -> Result<Message, Error> {
         let reply = self.call(timeout, |answer_to| self.send(subject, answer_to, &message.into(), true))?;
-        if reply.is_no_responders() { Err(Error::NoResponders) } else { Ok(reply) }
+        match reply.header(ERROR_HEADER) {
+            Some(error) => Err(Error::Server(error.into())),
+            None if reply.is_no_responders() => Err(Error::NoResponders),
+            None => Ok(reply),
+        }
     }
 
     /// Answers `request`.
@@ -168,12 +183,14 @@ impl Client {
             .map(drop)
     }
 
-    /// Says that `message` has been handled, if its sender asked to know.
+    /// Says that `message` has been handled: to the broker if it is a durable subscriber's, and to
+    /// its sender if that asked to know.
     pub fn acknowledge(&self, message: &Message) -> Result<(), Error> {
+        self.judge(message, Verdict::Handled)?;
         message.header(ACK_HEADER).map_or(Ok(()), |subject| self.publish(&subject, ""))
     }
 
-    /// Waits until the broker has taken everything sent so far. It fails if anything since the last
+    /// Waits until the broker has taken everything sent so far, and has on disk what is durable. It fails if anything since the last
     /// flush was refused, or was on its way when the connection broke.
     pub fn flush(&self, timeout: Duration) -> Result<(), Error> {
         self.0.shared.flush(timeout)
@@ -187,10 +204,22 @@ impl Client {
         if filter.map(Filter::new).transpose()?.is_some() && !wire.server().is_bellwire {
             return Err(Error::NoFilters);
         }
-        let (pattern, group) = (filter.map(filters::prefix).unwrap_or_default() + pattern, group.unwrap_or_default());
-        check_line(&[&pattern, group])?;
+        let pattern = filter.map(filters::prefix).unwrap_or_default() + pattern;
+        self.start_subscription(&pattern, group.unwrap_or_default(), &id.to_string())
+    }
+
+    /// `mark` ends the sid, and so comes back with each message.
+    pub(crate) fn start_subscription(
+        &self,
+        pattern: &str,
+        group: &str,
+        mark: &str,
+    ) -> Result<SubscriptionHandle, Error> {
+        let wire = &self.0.shared.wire;
+        subject::check(pattern.as_bytes())?;
+        check_line(&[pattern, group])?;
         let serial = self.0.subscriptions_made.fetch_add(1, Relaxed) + 1;
-        let handle = SubscriptionHandle { serial, sid: format!("{serial}.{id}") };
+        let handle = SubscriptionHandle { serial, sid: format!("{serial}.{mark}") };
         let subscribe =
             ClientOp::Subscribe { pattern: pattern.as_bytes(), group: group.as_bytes(), sid: handle.sid.as_bytes() };
         match self
@@ -304,6 +333,11 @@ impl Client {
     fn call(&self, timeout: Duration, ask: impl FnOnce(&str) -> Result<(), Error>) -> Result<Message, Error> {
         let (number, shared) = (self.make_tag(), &self.0.shared);
         shared.mailbox.await_answer(number, timeout, || ask(&format!("{}call.{number}", shared.inbox)))
+    }
+
+    /// It is not counted as published, since a lost one only makes a message come again.
+    pub(crate) fn send_acknowledgement(&self, subject: &[u8], body: &str) -> Result<(), Error> {
+        self.0.shared.wire.acknowledge(Frame { subject, body: body.as_bytes(), ..Frame::default() })
     }
 
     fn send(&self, subject: &str, reply: &str, message: &Outgoing<'_>, waiting: bool) -> Result<(), Error> {

@@ -49,13 +49,13 @@ impl Dispatcher {
     }
 
     /// Waits up to `timeout` for one message on any client, and runs its callbacks. A client that
-    /// has lost its broker for good is reported, once, as [`Error::Closed`].
+    /// has lost its broker for good is reported, once, as [`Error::Closed`], and one that has lost a durable subscriber as [`Error::Detached`].
     pub fn dispatch(&self, timeout: Duration) -> Result<(), Error> {
         let _turn = self.take_turn()?;
         self.dispatch_one(Deadline::after(timeout), &self.0.interrupt)
     }
 
-    /// Dispatches until [`stop`](Self::stop), or until a client has lost its broker for good.
+    /// Dispatches until [`stop`](Self::stop), or until a client has lost its broker for good, or a durable subscriber.
     pub fn main_loop(&self) -> Result<(), Error> {
         let _turn = self.take_turn()?;
         self.run_until_stopped()

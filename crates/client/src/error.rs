@@ -23,6 +23,12 @@ pub enum Error {
     /// The server is not Bellwire, so it has no filters.
     #[error("this server has no filters")]
     NoFilters,
+    /// The server is not Bellwire, so it has no durable subscribers or sequence numbers.
+    #[error("this server has no durable subscribers")]
+    NotBellwire,
+    /// A durable subscriber was deleted, or another client took it over, so no more of its messages come.
+    #[error("{0}")]
+    Detached(String),
     /// The server reported this.
     #[error("the server said: {0}")]
     Server(String),

@@ -1,4 +1,4 @@
-//! A callback client for Bellwire. Apart from filters, it works with any NATS server too.
+//! A callback client for Bellwire. Apart from filters and durable subscribers, it works with any NATS server too.
 //!
 //! ```no_run
 //! use bellwire_client::{Client, Subscription};
@@ -21,6 +21,7 @@
 mod callbacks;
 mod client;
 mod dispatcher;
+mod durable;
 mod error;
 mod mailbox;
 mod message;
@@ -30,9 +31,11 @@ mod session;
 mod stream;
 mod wire;
 
+pub use bellwire_core::Verdict;
 pub use bellwire_core::value::Value;
 pub use client::{Client, Subscription, SubscriptionHandle};
 pub use dispatcher::Dispatcher;
+pub use durable::Durable;
 pub use error::Error;
 pub use message::Message;
 pub use options::{Options, Status, Tcp, Transport};

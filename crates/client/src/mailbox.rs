@@ -113,7 +113,7 @@ impl Mailbox {
         if state.bytes <= self.bytes_max {
             self.room.notify_one();
         }
-        Some(Ok(message))
+        Some(message.unless_detached())
     }
 
     pub(crate) fn receive(&self, timeout: Duration) -> Result<Message, Error> {
@@ -159,7 +159,7 @@ impl Mailbox {
     pub(crate) fn take_for_dispatch(&self) -> (Option<Result<Message, Error>>, bool) {
         let mut state = self.state.lock();
         let taken = if state.is_due_for_dispatch() { self.pop(&mut state) } else { None };
-        state.closing_dispatched |= matches!(taken, Some(Err(_)));
+        state.closing_dispatched |= matches!(taken, Some(Err(Error::Closed(_))));
         state.announced = state.is_due_for_dispatch();
         (taken, state.announced)
     }

@@ -5,8 +5,11 @@ use std::ops::Range;
 use bellwire_core::Event;
 use bellwire_core::value::{TYPE_HEADER, Value, ValueError};
 use bellwire_nats::codec::{Frame, headers};
+use bellwire_nats::durable;
 use bytes::Bytes;
 use smallvec::SmallVec;
+
+use crate::Error;
 
 pub(crate) const TAG_HEADER: &str = "Bellwire-Tag";
 pub(crate) const MORE_HEADER: &str = "Bellwire-More";
@@ -25,6 +28,8 @@ pub struct Message {
     pub(crate) subscription_ids: SmallVec<[u32; 4]>,
     /// The tag of the request that this answers.
     pub(crate) reply_tag: Option<u32>,
+    /// Whether it is a durable subscriber's, so that its reply subject is for acknowledging it.
+    pub(crate) is_durable: bool,
 }
 
 /// Where a frame's parts are in the buffer that it was parsed from.
@@ -41,7 +46,16 @@ impl Layout {
 
 impl Message {
     pub(crate) fn new(bytes: Bytes, Layout([subject, reply, headers, body]): Layout) -> Self {
-        Self { bytes, subject, reply, headers, body, subscription_ids: SmallVec::new(), reply_tag: None }
+        Self {
+            bytes,
+            subject,
+            reply,
+            headers,
+            body,
+            subscription_ids: SmallVec::new(),
+            reply_tag: None,
+            is_durable: false,
+        }
     }
 
     fn part(&self, range: &Range<u32>) -> &[u8] {
@@ -64,7 +78,32 @@ impl Message {
 
     /// Where answers should go.
     pub fn reply_subject(&self) -> Option<Cow<'_, str>> {
+        if self.is_durable {
+            return self.header(durable::REPLY_HEADER);
+        }
         (!self.reply.is_empty()).then(|| String::from_utf8_lossy(self.part(&self.reply)))
+    }
+
+    pub(crate) fn ack_subject(&self) -> Option<&[u8]> {
+        Some(self.part(&self.reply)).filter(|reply| self.is_durable && !reply.is_empty())
+    }
+
+    /// Its number in a durable subscriber's queue. It keeps that if it comes again, and numbers rise within a priority.
+    pub fn number(&self) -> Option<u64> {
+        str::from_utf8(self.ack_subject()?.rsplit(|&byte| byte == b'.').next()?).ok()?.parse().ok()
+    }
+
+    /// Whether a durable subscriber is known to have been sent it before. After the broker restarts, that is not known.
+    pub fn is_redelivered(&self) -> bool {
+        self.header(durable::RESENT_HEADER).is_some()
+    }
+
+    /// The broker's news that a durable subscriber's messages have ended, as an error.
+    pub(crate) fn unless_detached(self) -> Result<Self, Error> {
+        if self.is_durable && self.reply.is_empty() {
+            return Err(Error::Detached(self.header(durable::ERROR_HEADER).unwrap_or_default().into()));
+        }
+        Ok(self)
     }
 
     /// The body. One that came from a typed protocol is JSON.

@@ -45,7 +45,7 @@ impl Transport for Tcp {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Status {
-    /// It broke, for this reason. What is published for this client before it is back is not kept for it.
+    /// It broke, for this reason. What is published for this client before it is back is not kept for it, except by durable subscribers.
     Disconnected(String),
     /// It is back, with all its subscriptions.
     Reconnected,

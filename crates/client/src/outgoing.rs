@@ -1,9 +1,13 @@
 use std::borrow::Cow;
+use std::time::Duration;
 
 use bellwire_core::value::{TYPE_HEADER, Value};
+use bellwire_core::{PRIORITY_HEADER, TTL_HEADER};
 use bellwire_nats::codec::headers::VERSION_LINE;
+use bellwire_nats::durable::{PUBLISHER_HEADER, SEQUENCE_HEADER};
 
 use crate::Error;
+use crate::durable::milliseconds;
 use crate::message::MORE_HEADER;
 
 /// A message to send, less its subject. Bytes, text and [`Value`]s convert to one.
@@ -36,6 +40,22 @@ impl<'a> Outgoing<'a> {
     /// Makes it a request whose replies come back with `tag`, from [`make_tag`](crate::Client::make_tag).
     pub fn tag(self, tag: u32) -> Self {
         Self { tag: Some(tag), ..self.header(crate::message::TAG_HEADER, itoa::Buffer::new().format(tag)) }
+    }
+
+    /// Numbers it, from 1. The broker drops it if `publisher` has used this number or a higher one,
+    /// so what may not have arrived can be sent again.
+    pub fn sequence(self, publisher: &str, number: u64) -> Self {
+        self.header(PUBLISHER_HEADER, publisher).header(SEQUENCE_HEADER, itoa::Buffer::new().format(number))
+    }
+
+    /// From 0 to 9, with 5 as the default. Durable subscribers get higher ones first.
+    pub fn priority(self, priority: u8) -> Self {
+        self.header(PRIORITY_HEADER, itoa::Buffer::new().format(priority.min(9)))
+    }
+
+    /// How long it may wait in a durable subscriber's queue.
+    pub fn time_to_live(self, time: Duration) -> Self {
+        self.header(TTL_HEADER, &milliseconds(time).to_string())
     }
 
     /// Marks a reply as not the last.

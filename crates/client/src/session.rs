@@ -5,6 +5,7 @@
 //!                 _INBOX.<client id>.tag.<tag>       a reply for callbacks
 //!                 _INBOX.<client id>.call.<number>   a reply that a caller waits for
 //! sid <n>.<id>    the nth subscription, which has this subscription id
+//! sid <n>.d       the nth subscription, which is to a durable subscriber's queue
 //! ```
 
 use std::io;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use bellwire_core::value::Value;
 use bellwire_nats::codec::{BELLWIRE_FIELD, ClientOp, Frame, ServerOp};
+use bellwire_nats::durable::{ERROR_HEADER, IDS_HEADER};
 use bytes::{Buf, BytesMut};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
@@ -23,6 +25,7 @@ use crate::wire::{ServerInfo, send_all};
 use crate::{Message, Status, Transport};
 
 pub(crate) const INBOX_SID: &[u8] = b"0";
+pub(crate) const DURABLE_SID: &str = "d";
 
 const READ_BYTES: usize = 128 << 10;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -156,7 +159,22 @@ impl Session {
                     message.subscription_ids = ids;
                     match addressing {
                         Addressing::Call(number) => self.shared.mailbox.put_awaited(number, message),
+                        Addressing::Durable(serial) => {
+                            message.is_durable = true;
+                            let ids = message
+                                .header(IDS_HEADER)
+                                .map(|ids| ids.split(',').flat_map(str::parse::<u32>).collect());
+                            message.subscription_ids = ids.unwrap_or(smallvec::smallvec![0]);
+                            if message.ack_subject().is_none() {
+                                self.shared.wire.forget_subscription(serial);
+                            }
+                            messages.push(message);
+                        }
                         Addressing::Tag(tag) => {
+                            message
+                                .header(ERROR_HEADER)
+                                .into_iter()
+                                .for_each(|error| self.shared.wire.on_server_error(error.into()));
                             message.reply_tag = Some(tag);
                             messages.push(message);
                         }
@@ -192,6 +210,8 @@ enum Addressing {
     Plain,
     Tag(u32),
     Call(u32),
+    /// With the subscription's serial number.
+    Durable(u64),
 }
 
 /// Works out from a message's sids, and from its subject in the inbox, whom it is for.
@@ -214,6 +234,7 @@ fn address(
                 addressing = number(call).map_or(addressing, Addressing::Call)
             }
             (INBOX_SID, _) => {}
+            ([serial @ .., b'.', b'd'], _) => addressing = Addressing::Durable(number(serial).unwrap_or(0).into()),
             _ => ids.extend(sid.rsplit(|&byte| byte == b'.').next().and_then(number)),
         }
     }

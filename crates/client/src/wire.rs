@@ -37,6 +37,7 @@ pub(crate) struct ServerInfo {
 #[derive(Clone, Copy, Default)]
 struct Mark {
     published: u64,
+    acknowledged: u64,
     pings: u64,
 }
 
@@ -79,6 +80,14 @@ impl Wire {
 
     /// Buffers a message. If someone is `waiting` on it, it is not held back for company.
     pub(crate) fn publish(&self, frame: Frame<'_>, waiting: bool) -> Result<(), Error> {
+        self.buffer(frame, waiting, |mark| mark.published += 1)
+    }
+
+    pub(crate) fn acknowledge(&self, frame: Frame<'_>) -> Result<(), Error> {
+        self.buffer(frame, false, |mark| mark.acknowledged += 1)
+    }
+
+    fn buffer(&self, frame: Frame<'_>, waiting: bool, count: impl FnOnce(&mut Mark)) -> Result<(), Error> {
         let mut state = self.state.lock();
         while state.socket.is_some() && state.buffer.len() >= CONNECTED_BYTES_MAX {
             self.progress.wait(&mut state);
@@ -92,7 +101,7 @@ impl Wire {
         }
         let first = state.buffer.is_empty() && !state.writing;
         ClientOp::Publish(frame, false).write(&mut state.buffer);
-        state.buffered.published += 1;
+        count(&mut state.buffered);
         if first && (waiting || state.last_write.is_none_or(|last| last.elapsed() >= BURST_GAP)) {
             self.write_once(&mut state);
         } else if first {
@@ -116,6 +125,11 @@ impl Wire {
         }
         state.append(operation);
         self.work.notify_one();
+    }
+
+    /// Keeps a subscription that the server has ended from being made again.
+    pub(crate) fn forget_subscription(&self, serial: u64) {
+        self.state.lock().subscriptions.remove(&serial);
     }
 
     pub(crate) fn subscription_lines(&self) -> Vec<u8> {
@@ -162,7 +176,10 @@ impl Wire {
     /// Whether a flush would have nothing to wait for or report.
     pub(crate) fn is_settled(&self) -> bool {
         let state = self.state.lock();
-        state.buffered.published == state.confirmed.published && state.troubles <= state.troubles_reported
+        let has_acknowledged = state.socket.is_some() && state.buffered.acknowledged > state.confirmed.acknowledged;
+        state.buffered.published == state.confirmed.published
+            && !has_acknowledged
+            && state.troubles <= state.troubles_reported
     }
 
     pub(crate) fn on_pong(&self) {

@@ -13,7 +13,7 @@ pub(crate) struct Admin {
 }
 
 impl Servant for Admin {
-    fn interfaces(&self) -> &'static [&'static str] {
+    fn interfaces(&self) -> &[&str] {
         match self.role {
             Role::Supplier => &[idl::SUPPLIER_ADMIN],
             Role::Consumer => &[idl::CONSUMER_ADMIN],

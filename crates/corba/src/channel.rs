@@ -107,7 +107,7 @@ impl EventChannel {
 }
 
 impl Servant for EventChannel {
-    fn interfaces(&self) -> &'static [&'static str] {
+    fn interfaces(&self) -> &[&str] {
         &[idl::EVENT_CHANNEL]
     }
 

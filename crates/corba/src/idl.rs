@@ -1,6 +1,8 @@
 //! The repository ids and exceptions of `CosEventComm` and `CosEventChannelAdmin`.
 
-use bellwire_giop::Exception;
+use std::borrow::Cow;
+
+use bellwire_giop::{Completion, Exception, SystemException};
 
 pub(crate) const EVENT_CHANNEL: &str = "IDL:omg.org/CosEventChannelAdmin/EventChannel:1.0";
 pub(crate) const CONSUMER_ADMIN: &str = "IDL:omg.org/CosEventChannelAdmin/ConsumerAdmin:1.0";
@@ -16,3 +18,10 @@ pub(crate) const DISCONNECTED: Exception = Exception::user("IDL:omg.org/CosEvent
 
 pub(crate) const BAD_OPERATION: Exception = Exception::system("BAD_OPERATION");
 pub(crate) const OBJECT_NOT_EXIST: Exception = Exception::system("OBJECT_NOT_EXIST");
+/// The operation may have had some of its effect.
+pub(crate) const NOT_STORED: Exception = Exception::System(SystemException {
+    name: Cow::Borrowed("PERSIST_STORE"),
+    minor: 0,
+    completion: Completion::Maybe,
+    cause: None,
+});

@@ -122,7 +122,7 @@ pub(crate) async fn farewell(client: &mut Client, operation: &str) {
 }
 
 impl Servant for Proxy {
-    fn interfaces(&self) -> &'static [&'static str] {
+    fn interfaces(&self) -> &[&str] {
         match self.role {
             Role::Supplier => &[idl::PROXY_PUSH_CONSUMER, idl::PUSH_CONSUMER],
             Role::Consumer => &[idl::PROXY_PUSH_SUPPLIER, idl::PUSH_SUPPLIER],

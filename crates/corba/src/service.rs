@@ -9,6 +9,11 @@ use bellwire_net::{Acceptor, Endpoint, HostPort, Listener, Service, Shell};
 
 use crate::ChannelOptions;
 use crate::channel::EventChannel;
+#[cfg(feature = "gateway")]
+use crate::{
+    gateway::{GATEWAY_KEY, Gateway},
+    naming::{NAMING_KEY, Naming},
+};
 
 /// The name and object key of the channel that is always there.
 pub const DEFAULT_CHANNEL: &str = "EventService";
@@ -26,6 +31,9 @@ pub struct CorbaOptions {
     pub channel: ChannelOptions,
     /// More channels. Each one's name is its object key, and its subject is `cos.<name>`.
     pub more_channels: BTreeMap<String, ChannelOptions>,
+    /// The event gateway.
+    #[cfg(feature = "gateway")]
+    pub gateway: crate::GatewayOptions,
     /// The ORB.
     pub orb: OrbOptions,
 }
@@ -37,16 +45,32 @@ pub struct CorbaService {
     address: HostPort,
     /// The default one is first.
     channels: Vec<Arc<EventChannel>>,
+    #[cfg(feature = "gateway")]
+    gateway: Arc<Gateway>,
 }
 
 impl CorbaService {
     /// Binds the listeners and serves the channels, if there is an address to listen on.
-    pub fn start(shell: &Shell, mut options: CorbaOptions) -> io::Result<Option<Self>> {
+    pub fn start(
+        shell: &Shell,
+        #[cfg(feature = "gateway")] store: &bellwire_store::Store,
+        mut options: CorbaOptions,
+    ) -> io::Result<Option<Self>> {
         let Some(listen) = options.listen else { return Ok(None) };
         let endpoints = [Endpoint::Tcp(listen.clone())].into_iter().chain(options.unix_socket.map(Endpoint::Unix));
         let listeners = endpoints.map(|endpoint| Listener::bind(&endpoint)).collect::<io::Result<Vec<_>>>()?;
         let address = HostPort { port: listeners[0].port(), ..listen };
         let orb = Orb::new(shell, &listeners, options.orb)?;
+        // A channel with one of these keys, which comes next, takes its place.
+        #[cfg(feature = "gateway")]
+        let gateway = {
+            let gateway = Gateway::start(&orb, store, options.gateway);
+            let channels = options.more_channels.keys().map(String::as_str).chain([DEFAULT_CHANNEL]);
+            let channels = channels.map(|name| (name.into(), crate::idl::EVENT_CHANNEL.into()));
+            let objects = channels.chain([(GATEWAY_KEY.into(), gateway.interface())]).collect();
+            orb.activate(NAMING_KEY.as_bytes(), Arc::new(Naming(objects)));
+            gateway
+        };
         let default =
             (DEFAULT_CHANNEL.to_owned(), options.more_channels.remove(DEFAULT_CHANNEL).unwrap_or(options.channel));
         let channels = [default].into_iter().chain(options.more_channels);
@@ -54,7 +78,14 @@ impl CorbaService {
             channels.map(|(name, options)| EventChannel::create(&orb, &name, options)).collect::<io::Result<_>>()?;
         let acceptor = orb.acceptor();
         listeners.into_iter().for_each(|listener| listener.accept(&acceptor));
-        Ok(Some(Self { orb, acceptor, address, channels }))
+        Ok(Some(Self {
+            orb,
+            acceptor,
+            address,
+            channels,
+            #[cfg(feature = "gateway")]
+            gateway,
+        }))
     }
 
     /// Where it listens, with the real port if 0 was asked for.
@@ -80,10 +111,16 @@ impl Service for CorbaService {
 
     fn close(&self) {
         self.channels.iter().for_each(|channel| channel.destroy(DropReason::Shutdown));
+        #[cfg(feature = "gateway")]
+        self.gateway.close();
         self.acceptor.stop();
     }
 
     fn is_closed(&self) -> bool {
+        #[cfg(feature = "gateway")]
+        if !self.gateway.is_closed() {
+            return false;
+        }
         self.channels.iter().all(|channel| channel.is_deserted())
     }
 }

@@ -66,6 +66,7 @@ fn exception(refusal: Refusal) -> Exception {
     match refusal {
         Refusal::Full => Exception::system("IMP_LIMIT"),
         Refusal::Denied => Exception::system("NO_PERMISSION"),
+        Refusal::NotStored(_) => idl::NOT_STORED,
         Refusal::Closed => idl::OBJECT_NOT_EXIST,
         Refusal::Stopping => Exception::system("TRANSIENT"),
     }

@@ -27,6 +27,7 @@ pub enum EventError {
 pub struct Batch {
     bytes: Vec<u8>,
     records: Vec<Record>,
+    has_headers: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -49,7 +50,7 @@ impl Batch {
 
     /// An empty batch with room for `events` events holding `bytes` bytes in all.
     pub fn with_capacity(events: usize, bytes: usize) -> Self {
-        Self { bytes: Vec::with_capacity(bytes), records: Vec::with_capacity(events) }
+        Self { bytes: Vec::with_capacity(bytes), records: Vec::with_capacity(events), has_headers: false }
     }
 
     /// A batch of one event.
@@ -95,6 +96,7 @@ impl Batch {
             reply_len: event.reply.len() as u16,
             via_len: via.len() as u16,
         });
+        self.has_headers |= !event.headers.is_empty();
         for part in [event.reply, event.headers, via] {
             if !part.is_empty() {
                 self.bytes.extend_from_slice(part);
@@ -112,6 +114,11 @@ impl Batch {
     /// Whether there are no events.
     pub fn is_empty(&self) -> bool {
         self.records.is_empty()
+    }
+
+    /// Whether any event has headers.
+    pub fn has_headers(&self) -> bool {
+        self.has_headers
     }
 
     /// What the batch counts for against a queue's limits.

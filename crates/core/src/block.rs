@@ -1,3 +1,4 @@
+use std::collections::VecDeque;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
@@ -36,6 +37,14 @@ pub(crate) struct Span {
     pub(crate) rule: u16,
     /// Whether the first is the event that the subscriber's previous span ended with.
     pub(crate) repeats: bool,
+    /// How often a named subscriber is known to have been sent them.
+    pub(crate) sent_before: u8,
+}
+
+impl Span {
+    pub(crate) fn of(events: Range<u32>) -> Self {
+        Self { events, tag: 0, rule: 0, repeats: false, sent_before: 0 }
+    }
 }
 
 /// A [`Span`] together with its block: what queues are made of.
@@ -46,11 +55,13 @@ pub(crate) struct Run {
     /// How many events the queue had no room for just before the first of these.
     pub(crate) missed: u32,
     /// If the events matched different subscriptions, these replace the span's tag.
-    tags: Option<Arc<Tags>>,
+    pub(crate) tags: Option<Arc<Tags>>,
+    /// In a named subscriber's queue, the number of the first.
+    pub(crate) number: u64,
 }
 
 /// A tag for each event of a block from `first` on.
-struct Tags {
+pub(crate) struct Tags {
     first: u32,
     each: Vec<u32>,
     _charge: Charge,
@@ -107,7 +118,7 @@ impl Block {
                 let _charge = budget.charge(size_of::<Tags>() + size_of_val(&*each));
                 Arc::new(Tags { first: span.events.start, each, _charge })
             });
-            Run { block: self.clone(), span, missed: 0, tags }
+            Run { tags, ..Run::of(self.clone(), span) }
         })
     }
 
@@ -143,13 +154,21 @@ impl Deref for Block {
 }
 
 impl Run {
+    pub(crate) fn of(block: Arc<Block>, span: Span) -> Self {
+        Self { block, span, missed: 0, tags: None, number: 0 }
+    }
+
     pub(crate) fn whole(block: Arc<Block>) -> Self {
-        Self {
-            span: Span { events: 0..block.len() as u32, tag: 0, rule: 0, repeats: false },
-            missed: 0,
-            tags: None,
-            block,
-        }
+        let span = Span::of(0..block.len() as u32);
+        Self::of(block, span)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.span.events.len()
+    }
+
+    pub(crate) fn numbers(&self) -> Range<u64> {
+        self.number..self.number + self.len() as u64
     }
 
     #[inline]
@@ -180,8 +199,34 @@ impl Run {
     pub(crate) fn split_to(&mut self, count: u32) -> Self {
         let mut front = self.clone();
         self.span.events.start += count;
+        self.number += u64::from(count);
         (self.span.repeats, self.missed) = (false, 0);
         front.span.events.end = self.span.events.start;
         front
+    }
+
+    /// Moves about `room` from the front of `runs` into `hand`: at least one event, with all its copies.
+    pub(crate) fn take_within(runs: &mut VecDeque<Self>, mut room: Load, hand: &mut VecDeque<Self>) {
+        while let Some(run) = runs.front_mut() {
+            let count = run.count_within(room).max((hand.is_empty() || run.span.repeats).into());
+            if (count as usize) < run.len() {
+                return hand.extend((count > 0).then(|| run.split_to(count)));
+            }
+            room = room.less(run.load());
+            hand.extend(runs.pop_front());
+        }
+    }
+
+    /// Gives the first `count` events of `runs` to `each`.
+    pub(crate) fn remove_first(runs: &mut VecDeque<Self>, mut count: usize, mut each: impl FnMut(Self)) {
+        while let Some(run) = runs.pop_front_if(|run| run.len() <= count) {
+            count -= run.len();
+            each(run);
+        }
+        if count > 0
+            && let Some(run) = runs.front_mut()
+        {
+            each(run.split_to(count as u32));
+        }
     }
 }

@@ -27,6 +27,11 @@ impl Budget {
         self.0.used.load(Relaxed)
     }
 
+    /// Whether more than half is used.
+    pub fn is_tight(&self) -> bool {
+        self.used() > self.0.limit / 2
+    }
+
     /// The most that one holder may have at present.
     pub fn allowance(&self) -> usize {
         self.0.limit.saturating_sub(self.used()).saturating_mul(SHARE_OF_FREE)

@@ -7,8 +7,11 @@ use std::task::{Context, Poll, Waker};
 use parking_lot::Mutex;
 
 use crate::block::{Block, Run};
-use crate::routing::Source;
-use crate::{Action, Batch, DropCounts, DropReason, Event, Hub, Identity, Load, Overflow, QueueLimits, Subscriber};
+use crate::routing::{Audience, Routed, Source};
+use crate::{
+    Action, Batch, Commit, DropCounts, DropReason, Event, Hub, Identity, Load, Overflow, QueueLimits, StorageError,
+    Storing, Subscriber,
+};
 
 /// The bounded master queue in front of routing. Clones are the same channel.
 ///
@@ -59,8 +62,8 @@ struct Waiter {
 pub enum Admission {
     /// It has been routed, or is in the channel's queue.
     Accepted,
-    /// The channel is full. The batch has its place in line, and will be accepted in turn even if
-    /// the ticket is dropped. The publisher must bound how much it has waiting.
+    /// The channel is full, or some events are durable and not yet on disk. The batch has its place
+    /// in line, and will be accepted in turn even if the ticket is dropped. The publisher must bound how much it has waiting.
     Waiting(Ticket),
 }
 
@@ -79,6 +82,9 @@ pub enum Refusal {
     /// The broker is stopping. Another may take the batch.
     #[error("the broker is stopping")]
     Stopping,
+    /// Durable subscribers will not get the batch. Others do.
+    #[error("it was not stored: {0}")]
+    NotStored(#[from] StorageError),
 }
 
 /// A channel's counters, in events.
@@ -112,9 +118,12 @@ impl Channel {
 
     /// Routes the broker's answer to `asker`'s matching subscriptions and to nobody else's. A full
     /// queue takes it and holds this channel, as for any event, unless the channel is held already.
-    pub fn notify(&self, asker: &Subscriber, answer: Batch) {
+    /// Returns whether all of it had a subscription to go to.
+    pub fn notify(&self, asker: &Subscriber, answer: Batch) -> bool {
         let state = &mut *self.0.state.lock();
-        state.holds += self.route_notices(asker, answer, state.holds == 0);
+        let routed = self.route_notices(asker, answer, state.holds == 0);
+        state.holds += routed.holds;
+        routed.unmatched == 0
     }
 
     /// Counts and logs an event that no batch will take. A request is treated as unanswered.
@@ -143,21 +152,27 @@ impl Channel {
         if state.closed {
             return Err(Refusal::Closed);
         }
-        if state.waiting.is_empty() && self.has_room(state, &batch) {
-            self.accept(state, batch);
-            return Ok(Admission::Accepted);
+        let has_room = state.waiting.is_empty() && self.has_room(state, &batch);
+        if !has_room && self.0.limits.overflow == Overflow::Reject {
+            self.discard(state, DropReason::ChannelFull, [Block::new(batch, hub.budget())]);
+            return Err(Refusal::Full);
         }
-        match self.0.limits.overflow {
-            Overflow::Block => {
-                let number = state.admitted + state.waiting.len() as u64;
-                state.waiting.push_back(Waiter { batch, waker: None });
-                Ok(Admission::Waiting(Ticket { channel: self.clone(), number }))
+        let ticket = if has_room && state.holds == 0 {
+            Ticket { place: None, storing: self.accept(state, batch, Audience::All) }
+        } else {
+            let storing = hub.route_to_stored(&batch, self);
+            let place = (!has_room).then(|| (self.clone(), state.admitted + state.waiting.len() as u64));
+            match place {
+                Some(_) => state.waiting.push_back(Waiter { batch, waker: None }),
+                None => _ = self.accept(state, batch, Audience::Unstored),
             }
-            Overflow::Reject => {
-                self.discard(state, DropReason::ChannelFull, [Block::new(batch, hub.budget())]);
-                Err(Refusal::Full)
-            }
-        }
+            Ticket { place, storing }
+        };
+        Ok(if ticket.place.is_none() && ticket.storing.is_none() {
+            Admission::Accepted
+        } else {
+            Admission::Waiting(ticket)
+        })
     }
 
     /// Refuses all further and waiting batches, and drops those that are queued.
@@ -193,7 +208,7 @@ impl Channel {
             && let Some(block) = state.backlog.pop_front()
         {
             state.queued -= block.load();
-            self.route(state, &block);
+            self.route(state, &block, Audience::Unstored);
         }
         if state.backlog.is_empty() {
             state.backlog = VecDeque::new();
@@ -202,7 +217,7 @@ impl Channel {
             && let Some(Waiter { batch, waker }) = state.waiting.pop_front()
         {
             state.admitted += 1;
-            self.accept(state, batch);
+            self.accept(state, batch, Audience::Unstored);
             waker.into_iter().for_each(Waker::wake);
         }
     }
@@ -211,20 +226,20 @@ impl Channel {
         state.holds == 0 || (state.queued + batch.load()).is_within(self.0.limits.capacity(self.0.hub.budget()))
     }
 
-    fn accept(&self, state: &mut State, batch: Batch) {
+    fn accept(&self, state: &mut State, batch: Batch, audience: Audience) -> Option<Storing> {
         state.accepted += batch.len() as u64;
         let block = Block::new(batch, self.0.hub.budget());
         if state.holds == 0 {
-            self.route(state, &block);
-        } else {
-            state.queued += block.load();
-            state.backlog.push_back(block);
+            return self.route(state, &block, audience);
         }
+        state.queued += block.load();
+        state.backlog.push_back(block);
+        None
     }
 
-    fn route(&self, state: &mut State, block: &Arc<Block>) {
+    fn route(&self, state: &mut State, block: &Arc<Block>, audience: Audience) -> Option<Storing> {
         let copies = self.0.hub.apply_routes(block);
-        let routed = self.0.hub.route(copies.as_ref().unwrap_or(block), Source::Channel(self));
+        let routed = self.0.hub.route(copies.as_ref().unwrap_or(block), Source::Channel(self, audience));
         let held_by_asker = match &copies {
             _ if routed.unanswered.is_empty() => 0,
             None => self.tell_unanswered(state, routed.unanswered.iter().map(|&index| block.get(index))),
@@ -236,6 +251,7 @@ impl Channel {
             state.held = block.load();
             state.queued += state.held;
         }
+        routed.storing
     }
 
     /// Returns how many holds that put on this channel.
@@ -243,12 +259,12 @@ impl Channel {
         let Some((asker, write_notice)) = &state.on_unanswered else { return 0 };
         let mut notices = Batch::default();
         requests.for_each(|request| write_notice(request, &mut notices));
-        self.route_notices(asker, notices, state.holds == 0)
+        self.route_notices(asker, notices, state.holds == 0).holds
     }
 
-    fn route_notices(&self, asker: &Subscriber, notices: Batch, may_hold: bool) -> usize {
+    fn route_notices(&self, asker: &Subscriber, notices: Batch, may_hold: bool) -> Routed {
         let source = Source::NoticeFor(asker, may_hold.then_some(self));
-        self.0.hub.route(&Block::new(notices, self.0.hub.budget()), source).holds
+        self.0.hub.route(&Block::new(notices, self.0.hub.budget()), source)
     }
 
     fn discard(&self, state: &mut State, reason: DropReason, blocks: impl IntoIterator<Item = Arc<Block>>) {
@@ -271,24 +287,43 @@ fn unanswered_originals<'a>(
     block.iter().filter(move |event| !event.reply.is_empty() && !answered.contains(event.reply))
 }
 
-/// A future for a waiting batch's acceptance. It fails only if the channel is closed first.
+/// A future for a batch's acceptance. It fails if the channel is closed first, or if durable events cannot be stored.
 pub struct Ticket {
-    channel: Channel,
-    number: u64,
+    place: Option<(Channel, u64)>,
+    storing: Option<Storing>,
+}
+
+impl Ticket {
+    /// Whether the batch had to wait for room in the channel.
+    pub fn is_in_line(&self) -> bool {
+        self.place.is_some()
+    }
+
+    /// What stores the batch's durable events, if it has any.
+    pub fn commit(&self) -> Option<&Commit> {
+        self.storing.as_ref().map(|storing| &storing.commit)
+    }
+
+    /// Leaves waiting for the disk to the caller.
+    pub fn take_storing(&mut self) -> Option<Storing> {
+        self.storing.take()
+    }
 }
 
 impl Future for Ticket {
     type Output = Result<(), Refusal>;
 
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut state = self.channel.0.state.lock();
-        let Some(place) = self.number.checked_sub(state.admitted) else {
-            return Poll::Ready(Ok(()));
-        };
-        match state.waiting.get_mut(place as usize) {
-            Some(waiter) => waiter.waker = Some(context.waker().clone()),
-            None => return Poll::Ready(Err(Refusal::Closed)),
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        if let Some((channel, number)) = &self.place {
+            let mut state = channel.0.state.lock();
+            if let Some(place) = number.checked_sub(state.admitted) {
+                state.waiting.get_mut(place as usize).ok_or(Refusal::Closed)?.waker = Some(context.waker().clone());
+                return Poll::Pending;
+            }
         }
-        Poll::Pending
+        match &mut self.storing {
+            Some(storing) => Pin::new(&mut storing.commit).poll(context).map_err(Refusal::NotStored),
+            None => Poll::Ready(Ok(())),
+        }
     }
 }

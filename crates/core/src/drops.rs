@@ -43,11 +43,21 @@ pub enum DropReason {
     Malformed,
     /// Its publisher counts it as sent, but it never came.
     Missing,
+    /// Its time to live ran out while it was queued.
+    Expired,
+    /// Its publisher had used its sequence number, or a higher one.
+    Duplicate,
+    /// It could not be written to disk.
+    NotStored,
+    /// It could not be read back from disk.
+    Damaged,
+    /// Another inbox took over a named subscriber's queue. Nothing is dropped for this.
+    Replaced,
 }
 
 impl DropReason {
     /// Every reason.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 16] = [
         Self::ChannelFull,
         Self::QueueFull,
         Self::Refused,
@@ -59,6 +69,11 @@ impl DropReason {
         Self::Overrun,
         Self::Malformed,
         Self::Missing,
+        Self::Expired,
+        Self::Duplicate,
+        Self::NotStored,
+        Self::Damaged,
+        Self::Replaced,
     ];
 
     /// The word that logs and dead letters use.
@@ -75,6 +90,11 @@ impl DropReason {
             Self::Overrun => "overrun",
             Self::Malformed => "malformed",
             Self::Missing => "missing",
+            Self::Expired => "expired",
+            Self::Duplicate => "duplicate",
+            Self::NotStored => "not-stored",
+            Self::Damaged => "damaged",
+            Self::Replaced => "replaced",
         }
     }
 }

@@ -9,12 +9,12 @@ use crate::block::{Block, Run};
 use crate::drops::{self, DEAD_LETTER_TOKENS, DropLog};
 use crate::router::Router;
 use crate::routes::Routes;
-use crate::routing::{self, Routed, Source};
+use crate::routing::{self, Audience, Routed, Source};
 use crate::value::{self, Decoder, Value, ValueError};
 use crate::watchdog::Watchdog;
 use crate::{
-    Action, Budget, Channel, DropCounts, DropReason, Event, Identity, Inbox, Permissions, QueueLimits, QueueRule,
-    Route, Subscriber, SubscriberOptions,
+    Action, Batch, Budget, Channel, DropCounts, DropReason, Event, Identity, Inbox, Keeping, Permissions, QueueLimits,
+    QueueRule, Route, Storing, Subscriber, SubscriberOptions,
 };
 
 /// Drops are logged at most this often.
@@ -94,7 +94,13 @@ impl Hub {
 
     /// Makes a subscriber, with no subscriptions yet.
     pub fn subscriber(&self, options: SubscriberOptions) -> Inbox {
-        Inbox::new(self.0.router.write().join(|slot| Subscriber::new(self.clone(), slot, options)))
+        Inbox::new(self.0.router.write().join(|slot| Subscriber::new(self.clone(), slot, options, None)), None)
+    }
+
+    /// Makes a named subscriber, which is inactive until it is [attached](Subscriber::attach).
+    /// A stored one never blocks, and the memory budget and queue rules do not limit it.
+    pub fn named_subscriber(&self, options: SubscriberOptions, keeping: Keeping) -> Subscriber {
+        self.0.router.write().join(|slot| Subscriber::new(self.clone(), slot, options, Some(keeping)))
     }
 
     /// Every subscriber that can still be routed to.
@@ -211,6 +217,16 @@ impl Hub {
         Some(Block::new(expanded, &self.0.budget))
     }
 
+    /// Routes `batch` to stored queues alone, ahead of its turn with the others.
+    pub(crate) fn route_to_stored(&self, batch: &Batch, channel: &Channel) -> Option<Storing> {
+        if self.0.router.read().stored_members == 0 {
+            return None;
+        }
+        let expanded = self.0.routes.expand(batch, &self.0.decoders).map(|(expanded, _)| expanded);
+        let block = Block::new(expanded.unwrap_or_else(|| batch.clone()), &self.0.budget);
+        self.route(&block, Source::Channel(channel, Audience::Stored)).storing
+    }
+
     pub(crate) fn route(&self, block: &Arc<Block>, source: Source<'_>) -> Routed {
         let mut routed = routing::route(self, &self.0.router.read(), block, source);
         for (subscriber, tag) in routed.spent.drain(..) {
@@ -219,6 +235,7 @@ impl Hub {
         for (subscriber, runs) in routed.rejected.drain(..) {
             self.report_drops(&subscriber.options().name, DropReason::QueueFull, "", &runs);
         }
+        routed.storing.iter().zip(routed.unstorable).for_each(|(storing, error)| storing.consignment.fail(error));
         routed
     }
 
@@ -234,9 +251,15 @@ impl Hub {
             return;
         }
         self.log_drop(owner, reason, detail, events);
-        if self.0.routes.reach_below(&DEAD_LETTER_TOKENS)
-            || self.0.router.read().trie.reaches_below(&DEAD_LETTER_TOKENS)
-        {
+        self.offer_dead_letters(owner, reason, detail, runs);
+    }
+
+    pub(crate) fn wants_dead_letters(&self) -> bool {
+        self.0.routes.reach_below(&DEAD_LETTER_TOKENS) || self.0.router.read().trie.reaches_below(&DEAD_LETTER_TOKENS)
+    }
+
+    pub(crate) fn offer_dead_letters(&self, owner: &str, reason: DropReason, detail: &str, runs: &[Run]) {
+        if self.wants_dead_letters() {
             drops::dead_letters(owner, reason, detail, runs, |batch| {
                 let block = Block::new(batch, &self.0.budget);
                 self.route(&self.apply_routes(&block).unwrap_or(block), Source::Broker);

@@ -1,11 +1,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use crate::block::Run;
-use crate::{DropReason, Event, Format, Load, Subscriber};
+use crate::{DropReason, Event, Format, Load, Status, Subscriber};
 
-/// The receiving end of a subscriber's queue. Dropping it closes the subscriber.
+/// The receiving end of a subscriber's queue. Dropping it closes the subscriber, or makes a named one inactive.
 ///
 /// Call [`poll_take`](Self::poll_take), read the [`parcel`](Self::parcel), then settle its events
 /// from the front with [`delivered`](Self::delivered) or [`dropped`](Self::dropped). They count as
@@ -13,11 +14,13 @@ use crate::{DropReason, Event, Format, Load, Subscriber};
 pub struct Inbox {
     subscriber: Subscriber,
     hand: VecDeque<Run>,
+    /// Tells a named subscriber's inboxes apart.
+    lease: Option<u64>,
 }
 
 impl Inbox {
-    pub(crate) fn new(subscriber: Subscriber) -> Self {
-        Self { subscriber, hand: VecDeque::new() }
+    pub(crate) fn new(subscriber: Subscriber, lease: Option<u64>) -> Self {
+        Self { subscriber, hand: VecDeque::new(), lease }
     }
 
     /// The subscriber that this inbox belongs to.
@@ -29,11 +32,16 @@ impl Inbox {
     /// and at least one. After a [`probe`](Subscriber::probe) it may be empty. Fails, with the
     /// reason, once the subscriber has ended.
     pub fn poll_take(&mut self, context: &mut Context<'_>, limit: Load) -> Poll<Result<(), DropReason>> {
-        if self.hand.is_empty() {
-            self.subscriber.poll_take(context, limit, &mut self.hand)
-        } else {
-            Poll::Ready(Ok(()))
+        match self.lease {
+            None if self.hand.is_empty() => self.subscriber.poll_take(context, limit, &mut self.hand),
+            None => Poll::Ready(Ok(())),
+            Some(lease) => self.subscriber.poll_take_leased(lease, context, limit, &mut self.hand),
         }
+    }
+
+    /// Ready, with the reason, once this inbox is to take nothing more. Only the last task to ask is woken.
+    pub fn poll_ended(&self, context: &mut Context<'_>) -> Poll<DropReason> {
+        self.subscriber.poll_end_of(self.lease, context)
     }
 
     /// The events taken and not yet settled.
@@ -43,35 +51,83 @@ impl Inbox {
 
     /// Records that the parcel's first `count` events arrived. Even with none, it counts as progress.
     pub fn delivered(&mut self, count: usize) {
+        if self.is_leased() {
+            let runs = self.remove(count);
+            return self.subscriber.settle_leased(&runs, None);
+        }
         let mut load = Load::default();
-        self.remove(count, |run| load += run.load());
-        self.subscriber.settle_delivered(load);
+        Run::remove_first(&mut self.hand, count, |run| load += run.load());
+        self.subscriber.count_delivered(self.subscriber.lock(), load);
     }
 
     /// Gives up the parcel's first `count` events. `detail` goes to the log and the dead letters.
     pub fn dropped(&mut self, count: usize, reason: DropReason, detail: &str) {
-        let mut runs = Vec::new();
-        self.remove(count, |run| runs.push(run));
-        self.subscriber.settle_dropped(reason, detail, &runs);
+        let runs = self.remove(count);
+        match self.lease {
+            Some(_) => self.subscriber.settle_leased(&runs, Some((reason, detail))),
+            None => self.subscriber.drop_runs(self.subscriber.lock(), reason, detail, &runs),
+        }
     }
 
-    fn remove(&mut self, mut count: usize, mut each: impl FnMut(Run)) {
-        while let Some(run) = self.hand.pop_front_if(|run| run.span.events.len() <= count) {
-            count -= run.span.events.len();
-            each(run);
+    /// Records that the parcel's first `count` events were sent. A named subscriber keeps them
+    /// until they are [judged](Subscriber::judge); for any other they have arrived.
+    pub fn sent(&mut self, count: usize) {
+        if self.is_leased() { Run::remove_first(&mut self.hand, count, drop) } else { self.delivered(count) }
+    }
+
+    /// Queues again what was sent and is overdue by its [`Window`](crate::Window). Returns how long
+    /// it is until more may be. The parcel must be empty.
+    pub fn resend_overdue(&mut self) -> Option<Duration> {
+        self.subscriber.resend_overdue(self.lease?)
+    }
+
+    /// Closes the subscriber, unless another inbox has taken over. Returns why this one has ended.
+    pub fn close(&self, reason: DropReason) -> DropReason {
+        self.subscriber.end(Status::Closed(reason), self.lease);
+        self.subscriber.lock().end_of(self.lease).unwrap_or(reason)
+    }
+
+    /// As [`Subscriber::set_active`], unless another inbox has taken over.
+    pub fn set_active(&self, active: bool) {
+        let state = self.subscriber.lock();
+        if state.end_of(self.lease).is_none() {
+            self.subscriber.switch(state, active);
         }
-        if count > 0
-            && let Some(run) = self.hand.front_mut()
-        {
-            each(run.split_to(count as u32));
-        }
+    }
+
+    pub(crate) fn is_leased(&self) -> bool {
+        self.lease.is_some()
+    }
+
+    /// Returns all that is unsettled to a named subscriber's queue.
+    pub(crate) fn put_back(&mut self) {
+        self.hand.clear();
+        self.lease.into_iter().for_each(|lease| self.subscriber.put_back(lease, false));
+    }
+
+    /// Leaves the parcel unsettled, to be [taken up](Self::take_up) later.
+    pub(crate) fn set_aside(&mut self) -> VecDeque<Run> {
+        std::mem::take(&mut self.hand)
+    }
+
+    pub(crate) fn take_up(&mut self, parcel: VecDeque<Run>) {
+        self.hand = parcel;
+    }
+
+    fn remove(&mut self, count: usize) -> Vec<Run> {
+        let mut runs = Vec::new();
+        Run::remove_first(&mut self.hand, count, |run| runs.push(run));
+        runs
     }
 }
 
 impl Drop for Inbox {
     fn drop(&mut self) {
+        if let Some(lease) = self.lease {
+            return self.subscriber.put_back(lease, true);
+        }
         self.subscriber.close(DropReason::Disconnected);
-        if let crate::Status::Closed(reason) = self.subscriber.stats().status {
+        if let Status::Closed(reason) = self.subscriber.stats().status {
             self.dropped(usize::MAX, reason, "");
         }
     }
@@ -79,7 +135,7 @@ impl Drop for Inbox {
 
 /// Events taken from a queue together.
 #[derive(Clone, Copy)]
-pub struct Parcel<'a>(&'a VecDeque<Run>);
+pub struct Parcel<'a>(pub(crate) &'a VecDeque<Run>);
 
 impl<'a> Parcel<'a> {
     /// The number of events.
@@ -122,6 +178,16 @@ impl<'a> Delivery<'a> {
     #[inline]
     pub fn tag(&self) -> u32 {
         self.run.tag_of(self.index)
+    }
+
+    /// Its number in a named subscriber's queue. It keeps that if it is sent again, and numbers rise within a priority.
+    pub fn number(&self) -> u64 {
+        self.run.number + u64::from(self.index - self.run.span.events.start)
+    }
+
+    /// How often a named subscriber is known to have been sent it, since the broker started.
+    pub fn sent_before(&self) -> u8 {
+        self.run.span.sent_before
     }
 
     /// Whether this is the same event as the delivery before, for another subscription. A parcel

@@ -9,7 +9,7 @@
 //! takes events from its [`Inbox`] and says what became of them, or lets [`deliver`] do so through
 //! a [`CallbackDriver`].
 //!
-//! Locks are taken in the order channel, router, subscriber.
+//! Locks are taken in the order channel, router, subscriber, keeper.
 
 mod access;
 mod batch;
@@ -22,6 +22,7 @@ mod event;
 pub mod filter;
 mod hub;
 mod inbox;
+mod named;
 mod queue;
 mod router;
 mod routes;
@@ -37,11 +38,15 @@ pub use access::{Action, Identity, Location, Permissions};
 pub use batch::{Batch, EventError};
 pub use budget::{Budget, Charge};
 pub use channel::{Admission, Channel, ChannelStats, Refusal, Ticket};
-pub use delivery::{Call, CallbackDriver, Outcome, RetryPolicy, Timer, deliver};
+pub use delivery::{Addresses, Call, CallbackDriver, Outcome, RetryPolicy, Spread, Timer, await_return, deliver};
 pub use drops::{DEAD_LETTER_PREFIX, DROP_REASON_HEADER, DropCounts, DropReason};
 pub use event::{Event, Format, NodeId, Via};
 pub use hub::{Hub, HubOptions};
 pub use inbox::{Delivery, Inbox, Parcel};
+pub use named::{
+    Commit, Consignment, Fetched, Keeper, Keeping, LANE_NUMBERS, PRIORITY_HEADER, Piece, Recipient, StorageError,
+    Storing, Stretch, TTL_HEADER, Terms, Verdict, Window,
+};
 pub use queue::{Load, Overflow, QueueLimits, QueueRule};
 pub use router::{SubscribeError, Subscription};
 pub use routes::{Route, RouteError};

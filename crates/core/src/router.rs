@@ -56,10 +56,14 @@ pub enum SubscribeError {
 pub(crate) struct Router {
     pub(crate) trie: Trie<Entry>,
     pub(crate) members: Slab<Member>,
+    /// How many of those have stored queues.
+    pub(crate) stored_members: usize,
 }
 
 pub(crate) struct Member {
     pub(crate) subscriber: Subscriber,
+    /// The keeper's id for its queue, if that is stored.
+    pub(crate) stored: Option<u64>,
     /// A channel whose events it does not want.
     pub(crate) deaf_to: Option<u64>,
     patterns: HashMap<u32, Pattern>,
@@ -86,11 +90,19 @@ pub(crate) struct Conditions {
 impl Router {
     pub(crate) fn join(&mut self, make: impl FnOnce(usize) -> Subscriber) -> Subscriber {
         let subscriber = make(self.members.vacant_key());
-        self.members.insert(Member { subscriber: subscriber.clone(), deaf_to: None, patterns: HashMap::default() });
+        let stored = subscriber.stored_queue();
+        self.stored_members += usize::from(stored.is_some());
+        self.members.insert(Member {
+            subscriber: subscriber.clone(),
+            stored,
+            deaf_to: None,
+            patterns: HashMap::default(),
+        });
         subscriber
     }
 
     pub(crate) fn leave(&mut self, subscriber: &Subscriber) {
+        self.stored_members -= usize::from(subscriber.stored_queue().is_some());
         for (tag, pattern) in self.members.remove(subscriber.slot()).patterns {
             edit_entry(&mut self.trie, &pattern, subscriber, tag, |_| false);
         }
@@ -118,6 +130,8 @@ impl Router {
         let hash_map::Entry::Vacant(vacancy) = patterns.entry(tag) else {
             return Err(SubscribeError::TagInUse);
         };
+        // Stored queues are routed apart from the others, so they cannot share a group.
+        let group = group.filter(|_| subscriber.stored_queue().is_none());
         let plain = group.is_none() && filter.is_none() && toward.is_none();
         let conditions = (!plain).then(|| Box::new(Conditions { group, filter, toward, matches_max: None }));
         let entry = Entry { slot: subscriber.slot() as u32, tag, matched: AtomicU64::new(0), conditions };

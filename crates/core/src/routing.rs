@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::block::{Block, Run, Span};
+use crate::named::Draft;
 use crate::router::{Entry, Router};
 use crate::trie::Found;
-use crate::{Channel, Hub, Subscriber};
+use crate::{Channel, Hub, StorageError, Storing, Subscriber};
 
 /// Scratch space kept for each subscriber slot, in spans.
 const SPANS_KEPT_MAX: usize = 256;
@@ -17,11 +18,20 @@ const SPANS_KEPT_MAX: usize = 256;
 #[derive(Clone, Copy)]
 pub(crate) enum Source<'a> {
     /// A publisher's channel, which a full subscriber may hold.
-    Channel(&'a Channel),
+    Channel(&'a Channel, Audience),
     /// The broker itself, which waits for nobody.
     Broker,
     /// The broker, answering one subscriber, which if it is full may hold the channel that it asked through.
     NoticeFor(&'a Subscriber, Option<&'a Channel>),
+}
+
+/// Whether an event is durable must be known before it is acknowledged. So if a batch has to wait
+/// in its channel, stored queues get it at once, and the others in its turn.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Audience {
+    All,
+    Stored,
+    Unstored,
 }
 
 /// What routing one block did. The lists are dealt with once the router is unlocked.
@@ -37,6 +47,10 @@ pub(crate) struct Routed {
     pub(crate) rejected: Vec<(Subscriber, Vec<Run>)>,
     /// Subscriptions that have reached their count.
     pub(crate) spent: Vec<(Subscriber, u32)>,
+    /// What is on its way to disk.
+    pub(crate) storing: Option<Storing>,
+    /// Why the keeper refused that at once.
+    pub(crate) unstorable: Option<StorageError>,
 }
 
 /// Each subscriber's part of the block being routed.
@@ -64,7 +78,7 @@ impl Shares {
             Some(last) => repeats = last.events.end > events.start,
             None => self.used_slots.push(entry.slot),
         }
-        spans.push(Span { events, tag: entry.tag, rule, repeats });
+        spans.push(Span { tag: entry.tag, rule, repeats, ..Span::of(events) });
     }
 }
 
@@ -73,11 +87,15 @@ pub(crate) fn route(hub: &Hub, router: &Router, block: &Arc<Block>, source: Sour
     if shares.by_slot.len() < router.members.capacity() {
         shares.by_slot.resize_with(router.members.capacity(), Vec::new);
     }
-    let mut divider = Divider { hub, router, block, source, shares, routed: Routed::default() };
+    let mut divider =
+        Divider { hub, router, block, source, shares, draft: Draft::default(), routed: Routed::default() };
     divider.divide();
-    let Divider { mut shares, mut routed, .. } = divider;
+    let Divider { mut shares, draft, mut routed, .. } = divider;
+    if router.stored_members > 0 {
+        routed.storing = draft.consign(block, &mut routed);
+    }
     let channel = match source {
-        Source::Channel(channel) => Some(channel),
+        Source::Channel(channel, _) => Some(channel),
         Source::NoticeFor(_, channel) => channel,
         Source::Broker => None,
     };
@@ -99,6 +117,7 @@ struct Divider<'a> {
     block: &'a Block,
     source: Source<'a>,
     shares: Shares,
+    draft: Draft,
     routed: Routed,
 }
 
@@ -124,9 +143,20 @@ impl<'a> Divider<'a> {
     fn may_receive(&self, entry: &Entry) -> bool {
         let member = &self.router.members[entry.slot as usize];
         match self.source {
-            Source::Channel(channel) => member.deaf_to != Some(channel.id()),
+            Source::Channel(_, Audience::Stored) if member.stored.is_none() => false,
+            Source::Channel(channel, _) => member.deaf_to != Some(channel.id()),
             Source::Broker => true,
             Source::NoticeFor(subscriber, _) => member.subscriber == *subscriber,
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, entry: &Entry, events: Range<u32>, rule: u16) {
+        let member = &self.router.members[entry.slot as usize];
+        match (member.stored, self.source) {
+            (None, _) => self.shares.add(entry, events, rule),
+            (Some(_), Source::Channel(_, Audience::Unstored)) => {}
+            (Some(queue), _) => self.draft.add(&member.subscriber, queue, entry.tag, events),
         }
     }
 
@@ -145,7 +175,7 @@ impl<'a> Divider<'a> {
         for entry in lists.iter().copied().flatten() {
             if self.may_receive(entry) {
                 entry.matched.fetch_add(events.len() as u64, Relaxed);
-                self.shares.add(entry, events.clone(), rule);
+                self.add(entry, events.clone(), rule);
                 matched = true;
             }
         }
@@ -176,7 +206,7 @@ impl<'a> Divider<'a> {
                 let (before, from) =
                     members.split_at(if members.len() > 1 { fastrand::usize(..members.len()) } else { 0 });
                 if let Some(entry) = from.iter().chain(before).filter(wants).find(|entry| self.count(entry)) {
-                    self.shares.add(entry, index..index + 1, rule);
+                    self.add(entry, index..index + 1, rule);
                     matched = true;
                 }
             }

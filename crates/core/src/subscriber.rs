@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::block::Run;
+use crate::named::{Keeping, Ledger};
 use crate::routing::Routed;
 use crate::{
     Action, Channel, Charge, DropCounts, DropReason, Hub, Identity, Load, Overflow, QueueLimits, SubscribeError,
@@ -83,27 +84,30 @@ struct Shared {
     hub: Hub,
     slot: usize,
     options: SubscriberOptions,
+    keeping: Option<Keeping>,
     state: Mutex<State>,
 }
 
-struct State {
-    status: Status,
+pub(crate) struct State {
+    pub(crate) status: Status,
     runs: VecDeque<Run>,
+    /// A named subscriber has this in place of `runs`.
+    pub(crate) ledger: Option<Box<Ledger>>,
     /// The memory of `runs` itself, which dominates when many queues share small events.
     ring: Charge,
     /// `runs` and what the inbox has taken but not settled.
-    queued: Load,
+    pub(crate) queued: Load,
     /// Channels that put this queue over a limit, by queue rule, and wait for it to come back under.
     holding: Vec<(Channel, u16)>,
     /// Events rejected since the last that was queued.
     missed: u32,
     watched: bool,
     probe_wanted: bool,
-    wake_on_events: Option<Waker>,
-    wake_on_close: Option<Waker>,
-    matched: u64,
+    pub(crate) wake_on_events: Option<Waker>,
+    pub(crate) wake_on_close: Option<Waker>,
+    pub(crate) matched: u64,
     delivered: u64,
-    dropped: DropCounts,
+    pub(crate) dropped: DropCounts,
     /// Counts settlements. A stalled subscriber is one for which this stands still.
     progress: u64,
 }
@@ -115,9 +119,10 @@ impl PartialEq for Subscriber {
 }
 
 impl Subscriber {
-    pub(crate) fn new(hub: Hub, slot: usize, options: SubscriberOptions) -> Self {
+    pub(crate) fn new(hub: Hub, slot: usize, options: SubscriberOptions, keeping: Option<Keeping>) -> Self {
         let state = Mutex::new(State {
-            status: Status::Active,
+            status: if keeping.is_some() { Status::Inactive } else { Status::Active },
+            ledger: keeping.clone().map(|keeping| Box::new(Ledger::new(keeping))),
             runs: VecDeque::new(),
             ring: hub.budget().charge(0),
             queued: Load::default(),
@@ -132,7 +137,7 @@ impl Subscriber {
             dropped: DropCounts::default(),
             progress: 0,
         });
-        Self(Arc::new(Shared { hub, slot, options, state }))
+        Self(Arc::new(Shared { hub, slot, options, keeping, state }))
     }
 
     /// The options it was made with.
@@ -172,7 +177,10 @@ impl Subscriber {
 
     /// Switches between [`Status::Active`] and [`Status::Inactive`].
     pub fn set_active(&self, active: bool) {
-        let mut state = self.0.state.lock();
+        self.switch(self.lock(), active);
+    }
+
+    pub(crate) fn switch(&self, mut state: MutexGuard<'_, State>, active: bool) {
         if matches!(state.status, Status::Active | Status::Inactive) {
             state.status = if active { Status::Active } else { Status::Inactive };
             self.unlock_and_release(state);
@@ -188,30 +196,40 @@ impl Subscriber {
 
     /// Ends all subscriptions, and closes the subscriber once its queue has been taken.
     pub fn finish(&self) {
-        self.end(Status::Finishing);
+        self.end(Status::Finishing, None);
     }
 
     /// Ends the subscriber now, and drops its queue for `reason`.
     pub fn close(&self, reason: DropReason) {
-        self.end(Status::Closed(reason));
+        self.end(Status::Closed(reason), None);
     }
 
-    fn end(&self, status: Status) {
+    /// Does nothing if `lease` is no longer the one in force.
+    pub(crate) fn end(&self, status: Status, lease: Option<u64>) {
+        let dead_letters = self.0.keeping.is_some() && self.0.hub.wants_dead_letters();
         let mut router = self.0.hub.router().write();
         let mut state = self.0.state.lock();
         match state.status {
-            Status::Closed(_) => return,
-            Status::Finishing => {}
+            _ if state.end_of(lease).is_some() => return,
+            Status::Finishing | Status::Closed(_) => {}
             Status::Active | Status::Inactive => router.leave(self),
         }
         drop(router);
         state.status = status;
-        state.wake_on_events.take().into_iter().chain(state.wake_on_close.take()).for_each(Waker::wake);
+        state.wake_all();
         let Status::Closed(reason) = status else {
             return self.unlock_and_release(state);
         };
-        let runs = Vec::from(std::mem::take(&mut state.runs));
+        let mut runs = Vec::from(std::mem::take(&mut state.runs));
         state.ring.set(0);
+        if let Some(ledger) = &mut state.ledger {
+            runs = ledger.close(dead_letters);
+        }
+        if self.stored_queue().is_some() && state.queued.events > 0 {
+            let events = std::mem::take(&mut state.queued).events;
+            state.dropped.add(reason, events);
+            self.0.hub.log_drop(&self.0.options.name, reason, "", events);
+        }
         self.drop_runs(state, reason, "", &runs);
     }
 
@@ -236,12 +254,24 @@ impl Subscriber {
 
     /// Ready, with the reason, once the subscriber is closed. Only the last task to ask is woken.
     pub fn poll_closed(&self, context: &mut Context<'_>) -> Poll<DropReason> {
-        let mut state = self.0.state.lock();
-        if let Status::Closed(reason) = state.status {
-            return Poll::Ready(reason);
-        }
-        remember(&mut state.wake_on_close, context);
-        Poll::Pending
+        self.poll_end_of(None, context)
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock()
+    }
+
+    pub(crate) fn hub(&self) -> &Hub {
+        &self.0.hub
+    }
+
+    pub(crate) fn keeping(&self) -> Option<&Keeping> {
+        self.0.keeping.as_ref()
+    }
+
+    /// The keeper's id for its queue, if that is stored.
+    pub(crate) fn stored_queue(&self) -> Option<u64> {
+        self.keeping().filter(|keeping| keeping.stored).map(|keeping| keeping.queue)
     }
 
     pub(crate) fn slot(&self) -> usize {
@@ -305,43 +335,19 @@ impl Subscriber {
         hand: &mut VecDeque<Run>,
     ) -> Poll<Result<(), DropReason>> {
         let state = &mut *self.0.state.lock();
-        let mut room = limit;
-        while let Some(run) = state.runs.front_mut() {
-            let count = run.count_within(room).max((hand.is_empty() || run.span.repeats).into());
-            if (count as usize) < run.span.events.len() {
-                hand.extend((count > 0).then(|| run.split_to(count)));
-                break;
-            }
-            room = room.less(run.load());
-            hand.extend(state.runs.pop_front());
-        }
+        Run::take_within(&mut state.runs, limit, hand);
         if state.runs.is_empty() && state.runs.capacity() > RUNS_KEPT_MAX {
             state.runs.shrink_to(RUNS_KEPT_MAX);
             state.ring.set(state.runs.capacity() * size_of::<Run>());
         }
-        if std::mem::take(&mut state.probe_wanted) || !hand.is_empty() {
-            return Poll::Ready(Ok(()));
-        }
-        match state.status {
-            Status::Closed(reason) => Poll::Ready(Err(reason)),
-            Status::Finishing => Poll::Ready(Err(DropReason::Shutdown)),
-            Status::Active | Status::Inactive => {
-                remember(&mut state.wake_on_events, context);
-                Poll::Pending
-            }
-        }
+        state.poll_taken(context, !hand.is_empty())
     }
 
-    pub(crate) fn settle_delivered(&self, load: Load) {
-        let mut state = self.0.state.lock();
-        state.queued -= load;
+    pub(crate) fn count_delivered(&self, mut state: MutexGuard<'_, State>, load: Load) {
+        state.remove_queued(load);
         state.delivered += load.events as u64;
         state.progress += 1;
         self.unlock_and_release(state);
-    }
-
-    pub(crate) fn settle_dropped(&self, reason: DropReason, detail: &str, runs: &[Run]) {
-        self.drop_runs(self.0.state.lock(), reason, detail, runs);
     }
 
     /// For the watchdog: the progress count while this subscriber holds a channel. Once it holds
@@ -354,9 +360,9 @@ impl Subscriber {
         state.watched.then_some(state.progress)
     }
 
-    fn drop_runs(&self, mut state: MutexGuard<'_, State>, reason: DropReason, detail: &str, runs: &[Run]) {
+    pub(crate) fn drop_runs(&self, mut state: MutexGuard<'_, State>, reason: DropReason, detail: &str, runs: &[Run]) {
         let load: Load = runs.iter().map(Run::load).sum();
-        state.queued -= load;
+        state.remove_queued(load);
         state.dropped.add(reason, load.events);
         state.progress += 1;
         MutexGuard::unlocked(&mut state, || self.0.hub.report_drops(&self.0.options.name, reason, detail, runs));
@@ -396,7 +402,33 @@ impl State {
         // The copy that it would repeat is one of those missed.
         run.span.repeats &= run.missed == 0;
         self.queued += run.load();
-        self.runs.push_back(run);
+        match &mut self.ledger {
+            Some(ledger) => ledger.push(run),
+            None => self.runs.push_back(run),
+        }
+    }
+
+    /// The bytes of a queue that was found on disk are an estimate.
+    pub(crate) fn remove_queued(&mut self, load: Load) {
+        self.queued = if self.queued.events == load.events { Load::default() } else { self.queued.less(load) };
+    }
+
+    pub(crate) fn wake_all(&mut self) {
+        self.wake_on_events.take().into_iter().chain(self.wake_on_close.take()).for_each(Waker::wake);
+    }
+
+    pub(crate) fn poll_taken(&mut self, context: &Context<'_>, any: bool) -> Poll<Result<(), DropReason>> {
+        if std::mem::take(&mut self.probe_wanted) || any {
+            return Poll::Ready(Ok(()));
+        }
+        match self.status {
+            Status::Closed(reason) => Poll::Ready(Err(reason)),
+            Status::Finishing => Poll::Ready(Err(DropReason::Shutdown)),
+            Status::Active | Status::Inactive => {
+                remember(&mut self.wake_on_events, context);
+                Poll::Pending
+            }
+        }
     }
 }
 

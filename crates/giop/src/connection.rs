@@ -11,7 +11,7 @@ use bellwire_net::{Accepted, Alarm, Link};
 
 use crate::codeset::{self, Choice};
 use crate::framer::{Framer, Header, Kind, Message};
-use crate::message::{Request, read_target, status, write_message, write_reply};
+use crate::message::{REPLY_HEAD_BYTES, Request, read_target, status, write_message, write_reply};
 use crate::{Exception, Invocation, Malformed, Orb, Response, SystemException, Writer};
 
 /// How long a client may be silent before its first message, or in the middle of one.
@@ -59,6 +59,8 @@ struct ReplyTo {
 struct Waiting {
     to: ReplyTo,
     bytes: usize,
+    /// What to send if it succeeds.
+    reply: Vec<u8>,
     outcome: Pin<Box<dyn Future<Output = Result<(), Exception>>>>,
 }
 
@@ -202,19 +204,31 @@ impl Session {
         let start = output.len();
         let response =
             write_reply(&mut output, to.header, to.id, status::OK, |results| self.invoke(request, to, results));
-        if !(to.wanted && matches!(response, Ok(Response::Done))) {
+        if !to.wanted {
             output.truncate(start);
         }
-        match response {
-            Ok(Response::Done) => {}
-            Err(exception) => self.answer(to, Err(exception), &mut output),
+        let outcome = match response {
+            Ok(Response::Done) => Ok(()),
+            Ok(Response::Raised) if to.wanted => {
+                let exception = output.split_off(start + REPLY_HEAD_BYTES);
+                output.truncate(start);
+                write_reply(&mut output, to.header, to.id, status::USER_EXCEPTION, |body| _ = body.raw(&exception));
+                Ok(())
+            }
+            Ok(Response::Raised) => Ok(()),
+            Err(exception) => Err(exception),
             Ok(Response::Later(mut outcome)) => match outcome.as_mut().poll(context) {
-                Poll::Ready(outcome) => self.answer(to, outcome, &mut output),
+                Poll::Ready(outcome) => outcome,
                 Poll::Pending => {
                     self.waiting_charge.set(self.waiting_charge.bytes() + message.len());
-                    self.waiting.push(Waiting { to, bytes: message.len(), outcome });
+                    self.waiting.push(Waiting { to, bytes: message.len(), reply: output.split_off(start), outcome });
+                    Ok(())
                 }
             },
+        };
+        if let Err(exception) = outcome {
+            output.truncate(start);
+            self.refuse(to, &exception, &mut output);
         }
         Ok(())
     }
@@ -226,7 +240,7 @@ impl Session {
             (_, None) => return Err(Exception::system("OBJECT_NOT_EXIST")),
             (b"_is_a", Some(servant)) => {
                 let id = request.arguments.string()?;
-                id == OBJECT || servant.interfaces().iter().any(|interface| interface.as_bytes() == id)
+                id == OBJECT || servant.is_a(id)
             }
             (b"_repository_id", Some(servant)) => {
                 results.string(servant.interfaces()[0]);
@@ -250,21 +264,15 @@ impl Session {
         Ok(Response::Done)
     }
 
-    /// Replies with no results, or with an exception. What the client cannot be told is logged.
-    fn answer(&self, to: ReplyTo, outcome: Result<(), Exception>, output: &mut Vec<u8>) {
-        let status = match &outcome {
-            Ok(()) => status::OK,
-            Err(Exception::User(_)) => status::USER_EXCEPTION,
-            Err(Exception::System(_)) => status::SYSTEM_EXCEPTION,
-        };
-        if let Err(exception) = &outcome
-            && (!to.wanted || matches!(exception, Exception::System(SystemException { cause: Some(_), .. })))
-        {
+    /// Replies with an exception. What the client cannot be told is logged.
+    fn refuse(&self, to: ReplyTo, exception: &Exception, output: &mut Vec<u8>) {
+        if !to.wanted || matches!(exception, Exception::System(SystemException { cause: Some(_), .. })) {
             self.complain(format_args!("refused its request with {exception}"));
         }
         if to.wanted {
-            write_reply(output, to.header, to.id, status, |body| outcome.map_err(|exception| exception.write(body)))
-                .ok();
+            let status =
+                if let Exception::User(_) = exception { status::USER_EXCEPTION } else { status::SYSTEM_EXCEPTION };
+            write_reply(output, to.header, to.id, status, |body| exception.write(body));
         }
     }
 
@@ -275,7 +283,10 @@ impl Session {
             let Poll::Ready(outcome) = request.outcome.as_mut().poll(context) else {
                 return true;
             };
-            self.answer(request.to, outcome, &mut link.output());
+            match outcome {
+                Ok(()) => link.output().append(&mut request.reply),
+                Err(exception) => self.refuse(request.to, &exception, &mut link.output()),
+            }
             self.waiting_charge.set(self.waiting_charge.bytes() - request.bytes);
             false
         });

@@ -162,6 +162,9 @@ impl<'a> Reply<'a> {
     }
 }
 
+/// What [`write_reply`] writes before the body.
+pub(crate) const REPLY_HEAD_BYTES: usize = 24;
+
 /// Writes the Reply to a request that had the header `to`. Its body starts at a multiple of eight.
 pub(crate) fn write_reply<T>(
     output: &mut Vec<u8>,

@@ -1,5 +1,6 @@
 //! The server side: objects by key, and the listeners that reach them.
 
+use std::borrow::Cow;
 use std::io;
 use std::net::IpAddr;
 use std::pin::Pin;
@@ -31,7 +32,12 @@ impl Default for OrbOptions {
 /// A CORBA object. The ORB answers `_is_a` and `_non_existent` for it.
 pub trait Servant: Send + Sync {
     /// The repository ids of its interface and then of that interface's bases.
-    fn interfaces(&self) -> &'static [&'static str];
+    fn interfaces(&self) -> &[&str];
+
+    /// Whether it has the interface with this repository id.
+    fn is_a(&self, id: &[u8]) -> bool {
+        self.interfaces().iter().any(|interface| interface.as_bytes() == id)
+    }
 
     /// Performs an operation. It runs on a worker, so it must not block.
     fn invoke(self: Arc<Self>, call: &mut Invocation<'_, '_>) -> Result<Response, Exception>;
@@ -60,6 +66,17 @@ impl<'a> Invocation<'a, '_> {
         self.contexts.find(id)
     }
 
+    /// Reads a `string` argument.
+    pub fn read_text(&mut self) -> Result<Cow<'a, str>, Exception> {
+        Ok(self.text.charset.decode(self.arguments.string()?))
+    }
+
+    /// Raises a declared exception that has members. No results may have been written.
+    pub fn raise(&mut self, id: &str, members: impl FnOnce(&mut Writer<'_>)) -> Result<Response, Exception> {
+        members(self.results.string(id));
+        Ok(Response::Raised)
+    }
+
     /// Adds to the results a reference to the object `key`, whose interface is `type_id`.
     pub fn return_reference(&mut self, type_id: &str, key: &[u8]) -> Result<Response, Exception> {
         self.orb.reference_via(type_id, key, self.reached).write(self.results);
@@ -67,11 +84,13 @@ impl<'a> Invocation<'a, '_> {
     }
 }
 
-/// How an operation ended without an exception.
+/// How an operation ended, short of an [`Exception`].
 pub enum Response {
     /// The results are written.
     Done,
-    /// It has no results, and ends when this does. The connection serves other requests meanwhile.
+    /// What is written is an exception, by [`Invocation::raise`].
+    Raised,
+    /// The results are written, and are sent if this succeeds. The connection serves other requests meanwhile.
     Later(Pin<Box<dyn Future<Output = Result<(), Exception>>>>),
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use bellwire_core::{DropReason, Identity, QueueLimits, SubscriberOptions, Timer};
+use bellwire_core::{DropReason, Identity, QueueLimits, StorageError, SubscriberOptions, Timer};
 use bellwire_net::{Accepted, Alarm, Link};
 
 use crate::codec::Violation;
@@ -31,6 +31,8 @@ pub(crate) enum End {
     Violation(Violation),
     /// The client is told this.
     Told(&'static str),
+    /// It published something durable with no reply subject to report this at.
+    NotStored(StorageError),
 }
 
 impl From<Violation> for End {
@@ -41,15 +43,17 @@ impl From<Violation> for End {
 
 impl End {
     /// The text of the `-ERR`, exactly as nats-server has it.
-    fn error_text(&self) -> Option<&'static str> {
-        match self {
-            Self::Told(text) => Some(text),
-            Self::Closed(DropReason::Stalled) => Some("Slow Consumer"),
-            Self::Violation(Violation::UnknownOperation) => Some("Unknown Protocol Operation"),
-            Self::Violation(Violation::PayloadTooLarge) => Some("Maximum Payload Violation"),
-            Self::Violation(Violation::LineTooLong) => Some("maximum control line exceeded"),
-            Self::Violation(Violation::BadArguments) | Self::Closed(_) | Self::Gone => None,
-        }
+    fn error_text(&self) -> Option<String> {
+        let text = match self {
+            Self::NotStored(error) => return Some(format!("Not Stored: {error}")),
+            Self::Told(text) => text,
+            Self::Closed(DropReason::Stalled) => "Slow Consumer",
+            Self::Violation(Violation::UnknownOperation) => "Unknown Protocol Operation",
+            Self::Violation(Violation::PayloadTooLarge) => "Maximum Payload Violation",
+            Self::Violation(Violation::LineTooLong) => "maximum control line exceeded",
+            Self::Violation(Violation::BadArguments) | Self::Closed(_) | Self::Gone => return None,
+        };
+        Some(text.into())
     }
 }
 
@@ -84,7 +88,7 @@ pub(crate) async fn serve(server: Arc<Server>, Accepted { link, client, mut stop
     let interval = options.ping_interval;
     let mut connection = Connection {
         link,
-        inbound: Inbound::new(&server.shell, inbox.subscriber().clone(), channel, options.payload_bytes_max),
+        inbound: Inbound::new(server.clone(), inbox.subscriber().clone(), channel),
         outbound: Outbound::new(hub.clone(), inbox),
         liveness: Liveness {
             alarm: Alarm::default(),
@@ -94,19 +98,25 @@ pub(crate) async fn serve(server: Arc<Server>, Accepted { link, client, mut stop
             unanswered: 0,
         },
     };
-    let end = poll_fn(|context| {
-        let end = match stopped.as_mut().poll(context) {
-            Poll::Ready(()) => End::Closed(DropReason::Shutdown),
-            Poll::Pending => ready!(connection.poll_serve(context)),
-        };
-        // What the client earned before its fault goes out before the error does.
-        let _ = connection.outbound.poll_write(context, &connection.link);
-        Poll::Ready(end)
+    let end = poll_fn(|context| match stopped.as_mut().poll(context) {
+        Poll::Ready(()) => Poll::Ready(End::Closed(DropReason::Shutdown)),
+        Poll::Pending => connection.poll_serve(context),
     })
     .await;
+    // What the client earned before its fault goes out before the error does.
+    connection.outbound.feeds.clear();
+    let end = poll_fn(|context| {
+        let confirmed = ready!(connection.inbound.poll_confirm(context, &mut connection.outbound));
+        let _ = connection.outbound.poll_write(context, &connection.link);
+        Poll::Ready(confirmed)
+    })
+    .await
+    .err()
+    .unwrap_or(end);
     match end {
         End::Violation(violation) => server.complaints.warn(format_args!("{name}: closed, because {violation}")),
         End::Told(text) => server.complaints.warn(format_args!("{name}: closed: {text}")),
+        End::NotStored(error) => server.complaints.warn(format_args!("{name}: closed, because {error}")),
         End::Gone | End::Closed(_) => {}
     }
     let Connection { link, mut inbound, outbound, .. } = connection;
@@ -122,6 +132,9 @@ pub(crate) async fn serve(server: Arc<Server>, Accepted { link, client, mut stop
 impl Connection {
     fn poll_serve(&mut self, context: &mut Context<'_>) -> Poll<End> {
         loop {
+            if let Poll::Ready(Err(end)) = self.inbound.poll_confirm(context, &mut self.outbound) {
+                return Poll::Ready(end);
+            }
             if let Poll::Ready(end) = self.outbound.poll_write(context, &self.link) {
                 return Poll::Ready(end);
             }

@@ -4,8 +4,11 @@
 //! only the publishers that feed it.
 
 pub mod codec;
+mod confirmations;
 mod connection;
+pub mod durable;
 pub mod filters;
+mod form;
 mod inbound;
 mod outbound;
 mod service;

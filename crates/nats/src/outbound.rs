@@ -3,16 +3,16 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::io::Write;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use bellwire_core::value::{TYPE_HEADER, ValueError};
-use bellwire_core::{DROP_REASON_HEADER, Delivery, DropReason, Event, Format, Hub, Inbox, Load, Subscriber};
+use bellwire_core::{Delivery, DropReason, Event, Format, Hub, Inbox, Load, Subscriber};
 use bellwire_net::Link;
 
-use crate::codec::{Frame, headers};
+use crate::codec::Frame;
 use crate::connection::End;
+use crate::durable::Feed;
+use crate::form::Former;
 use crate::subscriptions::Subscriptions;
 
 /// About how much one system call sends. What the socket has no room for is kept for each
@@ -20,8 +20,6 @@ use crate::subscriptions::Subscriptions;
 const SEND_BYTES: std::ops::Range<usize> = 24 << 10..192 << 10;
 /// A body this large is sent from where it lies, so that many subscribers do not each hold a copy.
 const UNCOPIED_BYTES_MIN: usize = 64 << 10;
-/// The key that a typed body's NATS form is cached under: its signature, a line feed, and its JSON.
-const SIGNED_JSON: Format = Format { codec: 2, variant: 0 };
 
 thread_local! {
     /// Every connection on a worker encodes here in turn, so it stays in the CPU's cache.
@@ -36,10 +34,10 @@ enum Step {
 }
 
 pub(crate) struct Outbound {
-    hub: Hub,
+    pub(crate) former: Former,
     inbox: Inbox,
     pub(crate) subscriptions: Subscriptions,
-    pub(crate) takes_headers: bool,
+    pub(crate) feeds: VecDeque<Feed>,
     /// Whether copies of one event go as one message with several sids.
     pub(crate) merges: bool,
     /// Each with the value that `passed` must reach first.
@@ -62,10 +60,10 @@ impl Outbound {
     pub(crate) fn new(hub: Hub, inbox: Inbox) -> Self {
         let (subscriptions, steps) = Default::default();
         Self {
-            hub,
+            former: Former { hub, takes_headers: false },
             inbox,
             subscriptions,
-            takes_headers: false,
+            feeds: VecDeque::new(),
             merges: false,
             steps,
             passed: 0,
@@ -117,6 +115,7 @@ impl Outbound {
             if let Poll::Ready(Ok(())) = taken {
                 self.write_messages(&mut buffer);
             }
+            let fed = self.large.is_some() || self.write_feeds(context, &mut buffer);
             if self.large.is_some() {
                 link.output().extend_from_slice(&buffer);
             } else if link.send(context, &buffer).is_err() {
@@ -130,11 +129,24 @@ impl Outbound {
             match taken {
                 Poll::Ready(Ok(())) => {}
                 Poll::Ready(Err(reason)) => break Poll::Ready(End::Closed(reason)),
+                Poll::Pending if fed => {}
                 Poll::Pending => break Poll::Pending,
             }
         };
         BUFFER.set(buffer);
         end
+    }
+
+    /// Gives the feeds turns until the buffer is full. Returns whether any may have more.
+    fn write_feeds(&mut self, context: &mut Context<'_>, buffer: &mut Vec<u8>) -> bool {
+        let mut more = false;
+        for _ in 0..self.feeds.len() {
+            let Some(mut feed) = self.feeds.pop_front_if(|_| !more || buffer.len() < self.send_bytes) else { break };
+            let written = feed.poll_write(context, &self.former, self.send_bytes, buffer);
+            more |= written.is_ready();
+            self.feeds.extend((written != Poll::Ready(false)).then_some(feed));
+        }
+        more
     }
 
     fn poll_finish_sending(&mut self, context: &mut Context<'_>, link: &Link) -> Poll<Result<(), End>> {
@@ -182,7 +194,8 @@ impl Outbound {
         let mut count = 0;
         let mut refusal = None;
         let mut deliveries = self.inbox.parcel().iter().peekable();
-        let (mut previous, mut sids, mut block) = (PreviousLine::default(), Vec::new(), Vec::new());
+        let (mut previous, mut sids, mut extra, mut block) =
+            (PreviousLine::default(), Vec::new(), Vec::new(), Vec::new());
         while buffer.len() < SEND_BYTES.end
             && let Some(delivery) = deliveries.next()
         {
@@ -202,7 +215,7 @@ impl Outbound {
                 count += 1;
                 continue;
             }
-            let converted = match self.convert(&delivery) {
+            let converted = match self.former.convert(&delivery) {
                 Ok(converted) => converted,
                 Err(_) if count > 0 => break,
                 Err(error) => {
@@ -210,7 +223,8 @@ impl Outbound {
                     break;
                 }
             };
-            let frame = self.frame(&delivery, converted.as_deref(), &mut block);
+            extra.clear();
+            let frame = self.former.frame(&delivery, converted.as_deref(), &mut extra, &mut block);
             if frame.body.len() < UNCOPIED_BYTES_MIN {
                 frame.write_line(Some(sid), buffer);
                 frame.write_payload(buffer);
@@ -235,44 +249,6 @@ impl Outbound {
         if self.large.is_none() {
             self.write_due_steps(buffer);
         }
-    }
-
-    /// A typed body's signature and JSON. A dead letter that has no such form goes as its bytes,
-    /// since that may be the very reason that it is dead.
-    fn convert(&self, delivery: &Delivery<'_>) -> Result<Option<Arc<[u8]>>, ValueError> {
-        let event = delivery.event();
-        if event.format == Format::BYTES {
-            return Ok(None);
-        }
-        let converted = delivery.encoded(SIGNED_JSON, || {
-            let value = self.hub.value_of(&event)?;
-            let mut signed = value.signature().unwrap_or_default().into_bytes();
-            signed.reserve(2 * event.body.len());
-            signed.push(b'\n');
-            value.write_json(&mut signed);
-            Ok(signed)
-        });
-        converted.map(Some).or_else(|error| event.header(DROP_REASON_HEADER).map(|_| None).ok_or(error))
-    }
-
-    fn frame<'a>(&self, delivery: &Delivery<'a>, converted: Option<&'a [u8]>, block: &'a mut Vec<u8>) -> Frame<'a> {
-        let event = delivery.event();
-        let (signature, body) = match converted.and_then(|signed| Some((signed, memchr::memchr(b'\n', signed)?))) {
-            Some((signed, end)) => (&signed[..end], &signed[end + 1..]),
-            None => (&[][..], event.body),
-        };
-        block.clear();
-        if self.takes_headers {
-            let mut extra = Vec::new();
-            if !signature.is_empty() {
-                extra = [TYPE_HEADER.as_bytes(), b": ", signature, b"\r\n"].concat();
-            }
-            if delivery.missed() > 0 {
-                let _ = write!(extra, "{}: {}\r\n", headers::MISSED_HEADER, delivery.missed());
-            }
-            headers::write_block(event.headers, &extra, block);
-        }
-        Frame { subject: event.subject, reply: event.reply, headers: block, body }
     }
 
     /// Ends the subscriber, and leaves in the link's output the rest of any message begun.

@@ -7,9 +7,10 @@ use std::time::Duration;
 use bellwire_core::value::Value;
 use bellwire_core::{Location, QueueLimits};
 use bellwire_net::{Acceptor, Complaints, Endpoint, HostPort, Listener, Service, Shell};
+use bellwire_store::Store;
 
 use crate::codec::BELLWIRE_FIELD;
-use crate::connection;
+use crate::{connection, durable};
 
 /// The port that NATS clients try first.
 pub const DEFAULT_PORT: u16 = 4222;
@@ -46,6 +47,7 @@ impl Default for NatsOptions {
 /// What a service's connections share.
 pub(crate) struct Server {
     pub(crate) shell: Shell,
+    pub(crate) store: Store,
     pub(crate) options: NatsOptions,
     pub(crate) complaints: Complaints,
     pub(crate) clients_seen: AtomicU64,
@@ -87,12 +89,14 @@ pub struct NatsService {
 
 impl NatsService {
     /// Binds the listener, if there is to be one, and serves clients.
-    pub fn start(shell: &Shell, mut options: NatsOptions) -> io::Result<Self> {
+    pub fn start(shell: &Shell, store: &Store, mut options: NatsOptions) -> io::Result<Self> {
         let listener = options.listen.clone().map(|address| Listener::bind(&Endpoint::Tcp(address))).transpose()?;
         options.listen.iter_mut().zip(&listener).for_each(|(address, listener)| address.port = listener.port());
         let (address, id) = (options.listen.clone(), format!("BW{:032X}", fastrand::u128(..)));
         let (complaints, clients_seen) = Default::default();
-        let server = Arc::new(Server { shell: shell.clone(), options, complaints, clients_seen, id });
+        let server =
+            Arc::new(Server { shell: shell.clone(), store: store.clone(), options, complaints, clients_seen, id });
+        durable::resume(shell, store);
         let refusal = [&server.info(0, Location::InProcess)[..], b"-ERR 'maximum connections exceeded'\r\n"].concat();
         let acceptor = Acceptor::new(shell, &refusal, move |accepted| connection::serve(server.clone(), accepted));
         listener.into_iter().for_each(|listener| listener.accept(&acceptor));

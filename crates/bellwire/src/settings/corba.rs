@@ -15,6 +15,18 @@ pub(super) fn read(table: &mut Table<'_>, options: &mut CorbaOptions, path: &Pat
     table.set("charset", &mut options.orb.charset, |item| {
         item.choice(&[("utf-8", Charset::Utf8), ("latin-1", Charset::Latin1)])
     })?;
+    #[cfg(feature = "gateway")]
+    table.section("gateway", |table| {
+        let gateway = &mut options.gateway;
+        table.set("durable", &mut gateway.durable, Item::flag)?;
+        table.set("callbacks_per_subject", &mut gateway.callbacks_per_subject, |item| item.count(usize::MAX))?;
+        table.set("backlog", &mut gateway.backlog_bytes, |item| item.size(usize::MAX))?;
+        table.set("call_timeout", &mut gateway.call_timeout, Item::duration)?;
+        table.set("idl_prefix", &mut gateway.idl_prefix, |item| match item.text()? {
+            prefix if prefix.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(prefix.into()),
+            _ => Err(item.error("expected a prefix such as \"cisco.com\"")),
+        })
+    })?;
     for (name, item) in table.get("channels").map(Item::named).transpose()?.into_iter().flatten() {
         if name.is_empty() || name.len() > NAME_BYTES_MAX || name.contains(char::is_control) {
             return Err(

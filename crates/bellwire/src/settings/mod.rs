@@ -34,7 +34,7 @@ impl Config {
 
 fn read_root(
     root: &mut Table<'_>,
-    #[cfg_attr(not(any(feature = "corba", feature = "lwes")), expect(unused_variables))] path: &Path,
+    #[cfg_attr(not(any(feature = "corba", feature = "lwes", feature = "store")), expect(unused_variables))] path: &Path,
 ) -> Read<Config> {
     let mut config = Config::default();
     let Config { hub, shell, drain_timeout, .. } = &mut config;
@@ -53,6 +53,15 @@ fn read_root(
     })?;
     root.set("queues", &mut hub.queue_rules, |list| list.list(|item| item.table(read_queue_rule)))?;
     root.set("routes", &mut hub.routes, |list| list.list(|item| item.table(read_route)))?;
+    #[cfg(feature = "store")]
+    root.section("store", |table| {
+        let store = &mut config.store;
+        if let Some(directory) = table.get("data_dir") {
+            store.set_directory(path.with_file_name(directory.text()?));
+        }
+        table.set("disk_limit", &mut store.disk_limit, |item| Ok(item.size(usize::MAX)? as u64))?;
+        table.set("subscribers", &mut store.named_max, |item| item.count(usize::MAX))
+    })?;
     #[cfg(feature = "corba")]
     root.section("corba", |table| corba::read(table, &mut config.corba, path))?;
     #[cfg(feature = "lwes")]

@@ -21,7 +21,7 @@ static NAME_VALUE_PAIRS: LazyLock<Schema> = LazyLock::new(|| {
     alias("PropertySeq", Schema::Sequence { element: Schema::Struct(named("Property", members)).into(), bound: 0 })
 });
 
-/// Encodes values for one kind of receiver, little-endian and from a multiple of eight.
+/// Encodes values for one kind of receiver.
 pub struct Encoder<'a> {
     writer: Writer<'a>,
     text: TextEncoding,
@@ -31,7 +31,23 @@ pub struct Encoder<'a> {
 
 type Encoded = Result<(), ValueError>;
 
-impl Encoder<'_> {
+impl<'a> Encoder<'a> {
+    /// Goes on with `writer`, for a receiver of `text`.
+    pub fn new(writer: Writer<'a>, text: TextEncoding) -> Self {
+        Self { writer, text, enclosing: Vec::new() }
+    }
+
+    /// For the parts that the caller writes itself.
+    pub fn writer(&mut self) -> &mut Writer<'a> {
+        &mut self.writer
+    }
+
+    /// Starts an `any` whose value the caller writes.
+    pub fn type_code(&mut self, schema: &Schema) -> &mut Self {
+        schema.write(&mut self.writer, &mut Vec::new());
+        self
+    }
+
     /// The layout of what [`any`](Self::any) makes for a receiver of `text`.
     pub fn layout(text: TextEncoding) -> Layout {
         Layout { little_endian: true, phase: Some(0), charset: Some(text.charset), wide: text.wide }
@@ -40,14 +56,14 @@ impl Encoder<'_> {
     /// `value` as an `any`, of the type `schema` if there is one.
     pub fn any(value: &Value, schema: Option<&Schema>, text: TextEncoding) -> Result<Vec<u8>, ValueError> {
         let mut bytes = Vec::with_capacity(512);
-        Encoder { writer: Writer::new(&mut bytes, true, 0), text, enclosing: Vec::new() }.typed_any(value, schema)?;
+        Encoder::new(Writer::new(&mut bytes, true, 0), text).typed_any(value, schema)?;
         Ok(bytes)
     }
 
-    fn typed_any(&mut self, value: &Value, schema: Option<&Schema>) -> Encoded {
+    /// Writes `value` as an `any`, of the type `schema` if there is one.
+    pub fn typed_any(&mut self, value: &Value, schema: Option<&Schema>) -> Encoded {
         let schema = schema.cloned().map_or_else(|| natural(value), Ok)?;
-        schema.write(&mut self.writer, &mut Vec::new());
-        self.value(&schema, value)
+        self.type_code(&schema).value(&schema, value)
     }
 
     fn value(&mut self, schema: &Schema, value: &Value) -> Encoded {
@@ -103,7 +119,8 @@ impl Encoder<'_> {
         })
     }
 
-    fn text(&mut self, text: &str) -> Encoded {
+    /// Writes a `string`.
+    pub fn text(&mut self, text: &str) -> Encoded {
         if text.contains('\0') {
             return Err(ValueError::new("a CORBA string cannot hold NUL"));
         }

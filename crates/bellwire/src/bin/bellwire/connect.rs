@@ -18,7 +18,9 @@ impl Server {
         let mut options = Options::default();
         options.on_status = Arc::new(|status| match status {
             Status::Disconnected(cause) => say(format_args!("bellwire: {cause}; trying to reconnect")),
-            Status::Reconnected => say(format_args!("bellwire: reconnected; anything published meanwhile was missed")),
+            Status::Reconnected => say(format_args!(
+                "bellwire: reconnected; what was published meanwhile was missed, unless it was durable"
+            )),
             Status::ServerError(text) => say(format_args!("bellwire: the server said: {}", text.escape_debug())),
             _ => {}
         });

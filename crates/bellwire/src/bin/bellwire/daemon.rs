@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 
 use bellwire::{Broker, Config};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use crate::Failure;
@@ -48,6 +48,18 @@ pub fn stop_flag() -> std::io::Result<Arc<AtomicBool>> {
     Ok(stopping)
 }
 
+/// With no data directory named, the user's state directory has one, once something needs it.
+#[cfg(feature = "store")]
+pub fn default_data_dir(config: &mut Config) {
+    use etcetera::BaseStrategy;
+    if config.store.disk.is_none()
+        && let Some(state) = etcetera::choose_base_strategy().ok().and_then(|directories| directories.state_dir())
+    {
+        config.store.set_directory(state.join("bellwire"));
+        config.store.on_demand = true;
+    }
+}
+
 /// Starts a broker, lets `announce` say so, and runs until SIGINT or SIGTERM. A second signal cuts
 /// the drain short.
 pub fn run(config: Config, announce: impl FnOnce(&Broker) -> Result<(), Failure>) -> Result<ExitCode, Failure> {
@@ -56,6 +68,8 @@ pub fn run(config: Config, announce: impl FnOnce(&Broker) -> Result<(), Failure>
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     stop_flag()?;
+    // A write past the limit on a file's size then fails, and does not end the process.
+    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     let broker = Broker::start(config)?;
     announce(&broker)?;

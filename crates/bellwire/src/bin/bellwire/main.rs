@@ -5,6 +5,8 @@ mod bench;
 #[cfg(feature = "nats")]
 mod connect;
 mod daemon;
+#[cfg(feature = "nats")]
+mod durable;
 #[cfg(feature = "lwes")]
 mod lwes;
 #[cfg(feature = "corba")]
@@ -43,6 +45,10 @@ enum Command {
     /// Print messages: readably on a terminal, and as JSON lines in a pipe
     #[cfg(feature = "nats")]
     Sub(subscribe::Arguments),
+    /// List, describe or delete durable subscribers
+    #[cfg(feature = "nats")]
+    #[command(subcommand)]
+    Durable(durable::Command),
     /// Measure throughput and latency
     #[cfg(feature = "nats")]
     Bench(bench::Arguments),
@@ -94,6 +100,8 @@ fn main() -> ExitCode {
         Command::Pub(arguments) => publish::run(arguments),
         #[cfg(feature = "nats")]
         Command::Sub(arguments) => subscribe::run(arguments),
+        #[cfg(feature = "nats")]
+        Command::Durable(command) => durable::run(command),
         #[cfg(feature = "nats")]
         Command::Bench(arguments) => bench::run(arguments),
         #[cfg(feature = "settings")]

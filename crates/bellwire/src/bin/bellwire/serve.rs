@@ -14,6 +14,14 @@ pub struct Arguments {
     #[cfg(feature = "settings")]
     #[arg(long, value_name = "FILE")]
     config: Option<std::path::PathBuf>,
+    /// Keep durable subscribers and their events here [default: ~/.local/state/bellwire, once there are any]
+    #[cfg(feature = "store")]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<std::path::PathBuf>,
+    /// Start though stored events are damaged, and drop those that cannot be read
+    #[cfg(feature = "store")]
+    #[arg(long)]
+    accept_damage: bool,
     /// Serve the CORBA event channel on host:port [default: 127.0.0.1:2809]
     #[cfg(feature = "corba")]
     #[arg(long, value_name = "ADDR")]
@@ -37,6 +45,12 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     #[cfg(not(feature = "settings"))]
     let mut config = Config::default();
     config.shell.threads = arguments.threads.unwrap_or(config.shell.threads);
+    #[cfg(feature = "store")]
+    {
+        arguments.data_dir.into_iter().for_each(|path| config.store.set_directory(path));
+        config.store.accept_damage = arguments.accept_damage;
+        daemon::default_data_dir(&mut config);
+    }
     // Each protocol's address in the settings, on the command line, and its usual port.
     let mut listeners: [(&mut Option<bellwire::HostPort>, _, u16); _] = [
         #[cfg(feature = "corba")]

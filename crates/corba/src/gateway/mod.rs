@@ -1,0 +1,290 @@
+//! Cisco's event gateway, as reconstructed in `examples/gateway/CiscoEventGateway.idl`. A callback
+//! is a named subscriber whose name is its id, and whose memo has its reference and timeout.
+
+mod driver;
+mod message;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bellwire_core::value::Value;
+use bellwire_core::{Commit, DropReason, Location, Overflow, QueueLimits, RetryPolicy, Status, deliver};
+use bellwire_giop::{Client, Exception, Invocation, ObjectRef, Orb, Response, Servant};
+use bellwire_net::{Alarm, Complaints, Quota};
+use bellwire_store::{Interest, InterestError, Named, Profile, Store};
+use parking_lot::Mutex;
+
+use crate::idl;
+use driver::GatewayDriver;
+use message::Types;
+
+/// The gateway's object key, and its name in the naming context.
+pub const GATEWAY_KEY: &str = "EventGateway";
+/// The store's kind for callbacks.
+const KIND: &str = "gateway";
+
+/// How the event gateway is set up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GatewayOptions {
+    /// Whether new callbacks and their queues are stored, if the broker has a data directory.
+    pub durable: bool,
+    /// The most callbacks that may subscribe to one subject, as it is written.
+    pub callbacks_per_subject: usize,
+    /// The most that a new callback's queue holds. Later events are dropped for it, counted.
+    pub backlog_bytes: usize,
+    /// How long a callback may take over one call before that counts as a delivery error.
+    pub call_timeout: Duration,
+    /// The `#pragma prefix` that clients' stubs were compiled with.
+    pub idl_prefix: String,
+}
+
+impl Default for GatewayOptions {
+    fn default() -> Self {
+        Self {
+            durable: true,
+            callbacks_per_subject: 10,
+            backlog_bytes: 4 << 30,
+            call_timeout: Duration::from_secs(60),
+            idl_prefix: String::new(),
+        }
+    }
+}
+
+pub(crate) struct Gateway {
+    orb: Orb,
+    store: Store,
+    options: GatewayOptions,
+    types: Types,
+    /// The ids of the callbacks that subscribe to each subject.
+    subscribers: Mutex<foldhash::HashMap<String, Vec<String>>>,
+    couriers: Quota,
+    complaints: Complaints,
+}
+
+/// Where a callback is, as its memo has it.
+struct Registration {
+    reference: ObjectRef,
+    timeout: Duration,
+    /// Where the client that named it was.
+    client: Location,
+}
+
+impl Registration {
+    fn memo(&self) -> Value {
+        let client =
+            if let Location::Network(address) = self.client { address.to_string().into() } else { Value::Null };
+        let timeout = self.timeout.as_secs().into();
+        Value::fields([("reference", self.reference.to_string().into()), ("timeout_s", timeout), ("client", client)])
+    }
+
+    fn of(memo: &Value) -> Option<Self> {
+        let client = memo.field("client")?.as_text().map(str::parse).transpose().ok()?;
+        Some(Self {
+            reference: memo.field("reference")?.as_text()?.parse().ok()?,
+            timeout: Duration::from_secs(memo.field("timeout_s")?.as_integer()?.try_into().ok()?),
+            client: client.map_or(Location::UnixSocket, Location::Network),
+        })
+    }
+}
+
+impl Gateway {
+    /// Serves the gateway, and resumes delivery to the callbacks that are stored.
+    pub(crate) fn start(orb: &Orb, store: &Store, options: GatewayOptions) -> Arc<Self> {
+        let gateway = Arc::new(Self {
+            orb: orb.clone(),
+            store: store.clone(),
+            types: Types::new(&options.idl_prefix),
+            options,
+            subscribers: Mutex::default(),
+            couriers: Quota::new(usize::MAX),
+            complaints: Complaints::default(),
+        });
+        for named in store.all(KIND) {
+            for (_, interest) in named.interests() {
+                gateway.subscribers.lock().entry(interest.pattern).or_default().push(named.profile().name.clone());
+            }
+            Registration::of(&named.memo()).into_iter().for_each(|registration| gateway.deliver(&named, registration));
+        }
+        orb.activate(GATEWAY_KEY.as_bytes(), gateway.clone());
+        gateway
+    }
+
+    pub(crate) fn interface(&self) -> String {
+        self.types.id("EventGateway")
+    }
+
+    /// Lets calls in progress end, and makes no more.
+    pub(crate) fn close(&self) {
+        self.orb.deactivate(GATEWAY_KEY.as_bytes());
+        self.store
+            .all(KIND)
+            .iter()
+            .filter(|named| named.profile().stored)
+            .for_each(|named| named.subscriber().finish());
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.couriers.used() == 0
+    }
+
+    /// Takes the queue over from any earlier callback object.
+    fn deliver(self: &Arc<Self>, named: &Named, Registration { reference, timeout, client }: Registration) {
+        let (gateway, named, inbox, place) =
+            (self.clone(), named.clone(), named.subscriber().attach(None), self.couriers.take());
+        self.orb.shell().spawn(async move || {
+            let policy = RetryPolicy {
+                longest_pause: Duration::from_secs(2),
+                inactive_after: Duration::ZERO,
+                call_timeout: Some(gateway.options.call_timeout),
+                away_timeout: Some(timeout),
+                ..RetryPolicy::default()
+            };
+            let shell = gateway.orb.shell();
+            let mut driver = GatewayDriver {
+                client: Client::new(shell.clone(), reference, client),
+                hub: shell.hub(),
+                types: &gateway.types,
+            };
+            deliver(inbox, &mut driver, policy, &mut Alarm::default()).await;
+            if let Status::Closed(_) = named.subscriber().stats().status {
+                gateway.forget(&named);
+            }
+            drop(place);
+        });
+    }
+
+    fn forget(&self, named: &Named) {
+        named.interests().into_iter().for_each(|(_, interest)| self.end_delivery(named, &interest));
+    }
+
+    fn end_delivery(&self, named: &Named, interest: &Interest) {
+        let mut subscribers = self.subscribers.lock();
+        named.tag_of(interest).into_iter().for_each(|tag| named.unsubscribe(tag));
+        if let Some(ids) = subscribers.get_mut(&interest.pattern) {
+            ids.retain(|id| *id != named.profile().name);
+            ids.is_empty().then(|| subscribers.remove(&interest.pattern));
+        }
+    }
+
+    /// Returns whether the subscription is new.
+    fn begin_delivery(&self, named: &Named, interest: &Interest) -> Result<bool, Exception> {
+        let mut subscribers = self.subscribers.lock();
+        // A malformed subject is no error, and matches nothing.
+        if named.tag_of(interest).is_some() || matches!(interest.compile(), Err(InterestError::Pattern(_))) {
+            return Ok(false);
+        }
+        if subscribers.get(&interest.pattern).is_some_and(|ids| ids.len() >= self.options.callbacks_per_subject) {
+            return Err(self.failure(format_args!("{:?} has too many callbacks", interest.pattern)));
+        }
+        named.subscribe(interest.clone()).map_err(|error| self.failure(error))?;
+        subscribers.entry(interest.pattern.clone()).or_default().push(named.profile().name.clone());
+        Ok(true)
+    }
+
+    fn register(&self, call: &Invocation<'_, '_>, registration: &Registration) -> Result<Named, Exception> {
+        let mut random = [0; 20];
+        getrandom::fill(&mut random).map_err(|error| self.failure(error))?;
+        let hex: String = random.iter().map(|byte| format!("{byte:02x}")).collect();
+        // The id is a secret, so logs call the callback something else.
+        let (id, label) = hex.split_at(32);
+        let profile = Profile {
+            kind: KIND.into(),
+            name: id.into(),
+            label: format!("gateway callback {label}"),
+            identity: call.caller.clone(),
+            limits: QueueLimits { events: None, bytes: self.options.backlog_bytes, overflow: Overflow::Reject },
+            stored: self.options.durable && self.store.has_disk(),
+        };
+        self.store.create(profile, registration.memo()).map_err(|error| self.failure(error))
+    }
+
+    fn read_registration(&self, call: &mut Invocation<'_, '_>) -> Result<Registration, Exception> {
+        let (reference, timeout) = (ObjectRef::read(&mut call.arguments)?, call.arguments.u32()?.cast_signed());
+        let (reference, client) = (reference.ok_or_else(|| self.failure("the callback is nil"))?, call.caller.location);
+        if timeout <= 0 {
+            return Err(self.failure("the timeout must be at least one second"));
+        }
+        if !reference.endpoints().iter().any(|endpoint| self.orb.shell().callbacks().might_allow(client, endpoint)) {
+            return Err(self.failure("the callback has no address that this client may have called"));
+        }
+        Ok(Registration { reference, timeout: Duration::from_secs(timeout.unsigned_abs().into()), client })
+    }
+
+    fn read_callback(&self, call: &mut Invocation<'_, '_>) -> Result<Named, Exception> {
+        let found = self.store.find(KIND, &call.read_text()?);
+        found.ok_or_else(|| Exception::User(self.types.id("InvalidCallbackId").into()))
+    }
+
+    /// The exception has no members, so the cause goes to the log.
+    fn failure(&self, cause: impl std::fmt::Display) -> Exception {
+        self.complaints.warn(format_args!("the event gateway refused a registration: {cause}"));
+        Exception::User(self.types.id("FailedRegistration").into())
+    }
+
+    /// Answers once `commit` has ended, calling `undo` if it fails.
+    fn registered(self: Arc<Self>, commit: Commit, undo: impl FnOnce(&Self) + 'static) -> Response {
+        Response::Later(Box::pin(async move {
+            commit.await.map_err(|error| {
+                undo(&self);
+                self.failure(error)
+            })
+        }))
+    }
+}
+
+fn read_interest(call: &mut Invocation<'_, '_>) -> Result<Interest, Exception> {
+    Ok(Interest { pattern: call.read_text()?.into(), ..Interest::default() })
+}
+
+fn saved(commit: Commit) -> Response {
+    Response::Later(Box::pin(async { commit.await.map_err(|_| idl::NOT_STORED) }))
+}
+
+impl Servant for Gateway {
+    fn interfaces(&self) -> &[&str] {
+        &["IDL:CiscoEventGateway/EventGateway:1.0"]
+    }
+
+    fn is_a(&self, id: &[u8]) -> bool {
+        id == self.interface().as_bytes()
+    }
+
+    fn invoke(self: Arc<Self>, call: &mut Invocation<'_, '_>) -> Result<Response, Exception> {
+        match call.operation {
+            b"registerCallback" => {
+                let registration = self.read_registration(call)?;
+                let named = self.register(call, &registration)?;
+                self.deliver(&named, registration);
+                call.results.string(&named.profile().name);
+                let commit = self.store.sync(&named);
+                Ok(self.registered(commit, move |_| named.subscriber().close(DropReason::NotStored)))
+            }
+            b"reregisterCallback" => {
+                let (named, registration) = (self.read_callback(call)?, self.read_registration(call)?);
+                named.set_memo(registration.memo());
+                self.deliver(&named, registration);
+                call.results.string(&named.profile().name);
+                let commit = self.store.sync(&named);
+                Ok(self.registered(commit, |_| ()))
+            }
+            b"deregisterCallback" => {
+                let named = self.read_callback(call)?;
+                named.subscriber().close(DropReason::Disconnected);
+                self.forget(&named);
+                Ok(saved(self.store.sync(&named)))
+            }
+            b"beginDelivery" => {
+                let (named, interest) = (self.read_callback(call)?, read_interest(call)?);
+                let is_new = self.begin_delivery(&named, &interest)?;
+                let commit = self.store.sync(&named);
+                Ok(self.registered(commit, move |gateway| _ = is_new.then(|| gateway.end_delivery(&named, &interest))))
+            }
+            b"endDelivery" => {
+                let named = self.read_callback(call)?;
+                self.end_delivery(&named, &read_interest(call)?);
+                Ok(saved(self.store.sync(&named)))
+            }
+            _ => Err(idl::BAD_OPERATION),
+        }
+    }
+}

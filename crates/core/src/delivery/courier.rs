@@ -1,0 +1,230 @@
+use std::future::poll_fn;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use super::{CallbackDriver, NO_ANSWER, Outcome, RetryPolicy, Timer};
+use crate::{DropReason, Inbox, Load, Subscriber};
+
+/// An event that has failed this many times on its own is suspected of being the cause. If that is
+/// not borne out, it is suspected again after twice as many.
+const FAILURES_TO_SUSPECT: u32 = 8;
+/// The most events in a row that can be found to be the cause.
+const SUSPECTS_MAX: usize = 64;
+
+/// Delivers the inbox's events through `driver`, in order, until the inbox ends, and returns why it
+/// did. If the subscriber was closed, whatever is undelivered has been counted as dropped.
+pub async fn deliver(
+    inbox: Inbox,
+    driver: &mut dyn CallbackDriver,
+    policy: RetryPolicy,
+    timer: &mut dyn Timer,
+) -> DropReason {
+    let subscriber = inbox.subscriber().clone();
+    let mut courier = Courier { subscriber, inbox, driver, policy, timer, events_max: usize::MAX };
+    loop {
+        if let Err(reason) = courier.deliver_next().await {
+            return courier.inbox.close(reason);
+        }
+    }
+}
+
+/// Closes a named subscriber unless another inbox takes over from this one within `timeout`.
+pub async fn await_return(inbox: Inbox, timeout: Duration, timer: &mut dyn Timer) {
+    let Some(deadline) = timer.now().checked_add(timeout) else { return };
+    if pause_until(&inbox, timer, deadline).await.is_ok() {
+        close(&inbox, DropReason::Unreachable, "it did not come back within its timeout");
+    }
+}
+
+struct Courier<'a> {
+    subscriber: Subscriber,
+    inbox: Inbox,
+    driver: &'a mut dyn CallbackDriver,
+    policy: RetryPolicy,
+    timer: &'a mut dyn Timer,
+    /// After a failure, a named subscriber's parcels start at one event and double.
+    events_max: usize,
+}
+
+impl Courier<'_> {
+    /// Waits for a parcel or a probe, and calls until some of it is settled.
+    async fn deliver_next(&mut self) -> Result<(), DropReason> {
+        self.take().await?;
+        let timeout = self.policy.away_timeout.or(self.subscriber.options().stall_timeout);
+        let mut pause = self.policy.first_pause;
+        let (mut declines, mut failures) = (0, 0_u32);
+        let mut unavailable_since = None;
+        let outcome = loop {
+            let mut retry_by = None;
+            match self.call().await? {
+                Outcome::Gone(why) => return Err(self.give_up(DropReason::Disconnected, &why)),
+                Outcome::Declined(_) if declines + 1 < self.policy.declines_max => declines += 1,
+                outcome @ (Outcome::Unavailable(_) | Outcome::Failed(_)) => {
+                    let why = outcome.cause().unwrap_or_default();
+                    if matches!(outcome, Outcome::Failed(_)) && self.inbox.is_leased() && self.events_max == 1 {
+                        failures = failures.saturating_add(1);
+                        if failures >= FAILURES_TO_SUSPECT && failures.is_power_of_two() && self.try_others().await? {
+                            break None;
+                        }
+                    }
+                    let now = self.timer.now();
+                    let since = *unavailable_since.get_or_insert(now);
+                    if timeout.is_some_and(|timeout| now - since >= timeout) {
+                        return Err(self.give_up(DropReason::Unreachable, why));
+                    }
+                    retry_by = if now - since >= self.policy.inactive_after {
+                        self.inbox.set_active(false);
+                        timeout.and_then(|timeout| since.checked_add(timeout))
+                    } else {
+                        since.checked_add(self.policy.inactive_after)
+                    };
+                }
+                outcome => break Some(outcome),
+            }
+            if self.inbox.is_leased() {
+                // Taking them anew lets higher priorities in, and expired events out.
+                self.inbox.put_back();
+                self.events_max = 1;
+            }
+            let retry_at = self.timer.now() + pause;
+            pause_until(&self.inbox, self.timer, retry_by.map_or(retry_at, |latest| latest.min(retry_at))).await?;
+            pause = pause.saturating_mul(2).min(self.policy.longest_pause);
+            // With nothing to send, a ping shows whether it is back.
+            self.take_by(self.timer.now() + self.policy.longest_pause).await?;
+        };
+        if unavailable_since.is_some() {
+            self.inbox.set_active(true);
+        }
+        self.events_max = self.events_max.saturating_mul(2);
+        outcome.into_iter().for_each(|outcome| self.settle(&outcome));
+        Ok(())
+    }
+
+    fn settle(&mut self, outcome: &Outcome) {
+        match outcome {
+            Outcome::Delivered => self.inbox.delivered(usize::MAX),
+            Outcome::DeliveredFirst(count) => self.inbox.delivered(*count),
+            Outcome::RefusedFirst(why) => self.inbox.dropped(1, DropReason::Refused, why),
+            Outcome::Unconfirmed(why) => self.inbox.dropped(usize::MAX, DropReason::Unconfirmed, why),
+            _ => self.inbox.dropped(usize::MAX, DropReason::Refused, outcome.cause().unwrap_or_default()),
+        }
+    }
+
+    fn limit(&self) -> Load {
+        let limit = self.driver.parcel_limit();
+        Load { events: limit.events.min(self.events_max), ..limit }
+    }
+
+    async fn take(&mut self) -> Result<(), DropReason> {
+        let limit = self.limit();
+        poll_fn(|context| self.inbox.poll_take(context, limit)).await
+    }
+
+    /// Takes what is queued, waiting until `deadline` at most for it to come from disk. Returns whether any did.
+    async fn take_by(&mut self, deadline: Instant) -> Result<bool, DropReason> {
+        let limit = self.limit();
+        poll_fn(|context| match self.inbox.poll_take(context, limit) {
+            Poll::Pending if self.subscriber.queued().events > 0 => self.timer.poll_until(context, deadline).map(Ok),
+            Poll::Pending => Poll::Ready(Ok(())),
+            ready => ready,
+        })
+        .await?;
+        Ok(!self.inbox.parcel().is_empty())
+    }
+
+    /// The parcel's one event keeps failing. If a later one succeeds, those before it get a last
+    /// chance, and are given up if they fail again. Returns whether anything was settled.
+    async fn try_others(&mut self) -> Result<bool, DropReason> {
+        let mut suspects = Vec::new();
+        let witness = loop {
+            suspects.push(self.inbox.set_aside());
+            if suspects.len() > SUSPECTS_MAX || !self.take_by(self.timer.now() + self.policy.longest_pause).await? {
+                return Ok(false);
+            }
+            match self.call().await? {
+                Outcome::Delivered => break self.inbox.set_aside(),
+                Outcome::Failed(_) | Outcome::RefusedFirst(_) => {}
+                _ => return Ok(false),
+            }
+        };
+        for suspect in suspects {
+            self.inbox.take_up(suspect);
+            match self.call().await? {
+                outcome @ (Outcome::Failed(_) | Outcome::RefusedFirst(_)) => self.settle(&outcome),
+                outcome => {
+                    // It was not the cause after all. The later events come again behind it, in order.
+                    if outcome == Outcome::Delivered {
+                        self.settle(&outcome);
+                    }
+                    self.inbox.put_back();
+                    return Ok(outcome == Outcome::Delivered);
+                }
+            }
+        }
+        self.inbox.take_up(witness);
+        self.inbox.delivered(usize::MAX);
+        Ok(true)
+    }
+
+    /// Makes one call. It is abandoned at its timeout, or a little after the inbox ends.
+    async fn call(&mut self) -> Result<Outcome, DropReason> {
+        let timeout = self.policy.call_timeout.or(self.subscriber.options().stall_timeout);
+        let mut deadline = timeout.and_then(|timeout| self.timer.now().checked_add(timeout));
+        let parcel = self.inbox.parcel();
+        let mut call = if parcel.is_empty() { self.driver.ping() } else { self.driver.deliver(parcel) };
+        let mut ended = None;
+        let outcome = poll_fn(|context| {
+            if let Poll::Ready(outcome) = call.as_mut().poll(context) {
+                return Poll::Ready(Some(outcome));
+            }
+            if ended.is_none()
+                && let Poll::Ready(reason) = self.inbox.poll_ended(context)
+            {
+                ended = Some(reason);
+                deadline = Some(self.timer.now() + self.policy.closing_grace);
+            }
+            deadline.map_or(Poll::Pending, |deadline| self.timer.poll_until(context, deadline).map(|()| None))
+        })
+        .await;
+        drop(call);
+        match (outcome, ended) {
+            // The queue is another's now, and this one's failure says nothing about that one.
+            (outcome, Some(reason))
+                if self.inbox.is_leased() && outcome.as_ref().is_none_or(|outcome| outcome.cause().is_some()) =>
+            {
+                Err(reason)
+            }
+            (Some(outcome), _) => Ok(outcome),
+            (None, None) if self.inbox.is_leased() => Ok(Outcome::Unavailable(NO_ANSWER.into())),
+            (None, ended) => {
+                let reason = ended.unwrap_or_else(|| close(&self.inbox, DropReason::Stalled, NO_ANSWER));
+                self.inbox.dropped(usize::MAX, DropReason::Unconfirmed, NO_ANSWER);
+                Err(reason)
+            }
+        }
+    }
+
+    fn give_up(&mut self, reason: DropReason, why: &str) -> DropReason {
+        let ended = close(&self.inbox, reason, why);
+        if ended == reason {
+            self.inbox.dropped(usize::MAX, reason, why);
+        }
+        ended
+    }
+}
+
+async fn pause_until(inbox: &Inbox, timer: &mut dyn Timer, deadline: Instant) -> Result<(), DropReason> {
+    poll_fn(|context| match inbox.poll_ended(context) {
+        Poll::Ready(reason) => Poll::Ready(Err(reason)),
+        Poll::Pending => timer.poll_until(context, deadline).map(Ok),
+    })
+    .await
+}
+
+fn close(inbox: &Inbox, reason: DropReason, why: &str) -> DropReason {
+    let ended = inbox.close(reason);
+    if ended == reason {
+        log::warn!("{}: closed, {reason}: {}", inbox.subscriber().options().name, why.escape_debug());
+    }
+    ended
+}

@@ -1,0 +1,362 @@
+//! A named subscriber's queue: what waits in each lane, and what is out and unsettled.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::Duration;
+
+use super::consignment::by_lane;
+use super::terms::priority_of;
+use super::{Keeping, LANE_NUMBERS, Terms, Verdict, Window};
+use crate::block::{Block, Run};
+use crate::{Budget, Load};
+
+/// How much is fetched at once. The next fetch starts when half as much is left.
+const FETCH_BYTES: usize = 512 << 10;
+/// A fetch may take this fraction of what the memory budget allows one holder.
+const FETCH_SHARE: usize = 2048;
+/// An event is given up once it has been sent this many times, and each time a later one was handled.
+const PASSED_OVER_MAX: u8 = 10;
+/// How long an event that was asked for again waits, so that a failing receiver does not spin.
+const AGAIN_AFTER: Duration = Duration::from_secs(1);
+
+pub(crate) struct Ledger {
+    pub(super) keeping: Keeping,
+    /// Highest priority first.
+    lanes: Vec<Lane>,
+    /// In the order sent.
+    out: VecDeque<Entry>,
+    out_load: Load,
+    lease: u64,
+    window: Option<Window>,
+    /// When something was last settled, or else first sent.
+    last_progress: Duration,
+    /// No entry of `out` is due before this.
+    next_due: Option<Duration>,
+    /// Whether what was fetched has been let go since the subscriber last took anything for good.
+    shed: bool,
+}
+
+struct Lane {
+    index: u8,
+    /// By rising number.
+    waiting: VecDeque<Entry>,
+    waiting_bytes: usize,
+    /// The numbers that are on disk and not fetched.
+    unfetched: Range<u64>,
+    fetching: bool,
+    /// The numbers before this have been sent.
+    sent_to: u64,
+}
+
+#[derive(Clone)]
+struct Entry {
+    run: Run,
+    /// When it was queued.
+    since: Duration,
+    /// When to send it again.
+    due: Option<Duration>,
+    /// Whether a later event has been handled since it was last sent, and how often that was so before.
+    is_passed_over: bool,
+    passed_over: u8,
+}
+
+impl Entry {
+    fn new(run: Run, since: Duration) -> Self {
+        Self { run, since, due: None, is_passed_over: false, passed_over: 0 }
+    }
+
+    fn split_to(&mut self, count: u32) -> Self {
+        Self { run: self.run.split_to(count), ..*self }
+    }
+
+    fn has_expired(&self, index: u32, now: Duration) -> bool {
+        let terms = Terms::of(&self.run.block.get(index)).unwrap_or_default();
+        terms.time_to_live.is_some_and(|time_to_live| now.saturating_sub(self.since) > time_to_live)
+    }
+}
+
+impl Lane {
+    fn push(&mut self, entry: Entry) {
+        self.waiting_bytes += entry.run.load().bytes;
+        let place = self.waiting.partition_point(|other| other.run.number < entry.run.number);
+        self.waiting.insert(place, entry);
+    }
+
+    /// Removes the first `count` events, which are all in the first entry.
+    fn pop(&mut self, count: u32) -> Option<Entry> {
+        let entry = match self.waiting.front_mut()? {
+            first if first.run.len() > count as usize => first.split_to(count),
+            _ => self.waiting.pop_front()?,
+        };
+        self.waiting_bytes -= entry.run.load().bytes;
+        Some(entry)
+    }
+
+    fn fetch(&mut self, keeping: &Keeping, bytes: usize) {
+        if !self.unfetched.is_empty() && !std::mem::replace(&mut self.fetching, true) {
+            keeping.keeper.fetch(keeping.queue, self.unfetched.start, bytes);
+        }
+    }
+}
+
+impl Ledger {
+    pub(crate) fn new(keeping: Keeping) -> Self {
+        let (lanes, out, out_load, last_progress) = Default::default();
+        Self { keeping, lanes, out, out_load, lease: 0, window: None, last_progress, next_due: None, shed: false }
+    }
+
+    fn lane(&mut self, index: u8) -> &mut Lane {
+        let place = self.lanes.partition_point(|lane| priority_of(lane.index) > priority_of(index));
+        if self.lanes.get(place).is_none_or(|lane| lane.index != index) {
+            let first = u64::from(index) * LANE_NUMBERS + 1;
+            let (waiting, unfetched) = (VecDeque::new(), first..first);
+            self.lanes.insert(place, Lane { index, waiting, waiting_bytes: 0, unfetched, fetching: false, sent_to: 0 });
+        }
+        &mut self.lanes[place]
+    }
+
+    fn lane_with(&mut self, number: u64) -> &mut Lane {
+        self.lane((number / LANE_NUMBERS) as u8)
+    }
+
+    /// Queues events in memory.
+    pub(crate) fn push(&mut self, mut run: Run) {
+        let (now, block) = (self.keeping.keeper.now(), run.block.clone());
+        for (index, events) in by_lane(&block, run.span.events.clone()) {
+            let lane = self.lane(index);
+            let number = lane.unfetched.end;
+            lane.unfetched = number + events.len() as u64..number + events.len() as u64;
+            lane.push(Entry::new(Run { number, ..run.split_to(events.len() as u32) }, now));
+        }
+    }
+
+    pub(super) fn note_stored(&mut self, end: u64) {
+        self.lane_with(end).unfetched.end = end;
+    }
+
+    /// Returns whether the fetch is still the one that is wanted.
+    pub(super) fn end_fetch(&mut self, from: u64, next: u64) -> bool {
+        let lane = self.lane_with(from);
+        lane.fetching = false;
+        let wanted = lane.unfetched.start == from;
+        if wanted {
+            lane.unfetched.start = next;
+        }
+        wanted
+    }
+
+    pub(super) fn add_fetched(&mut self, runs: impl Iterator<Item = (Run, Duration)>, block: &Block, budget: &Budget) {
+        runs.for_each(|(run, since)| self.lane_with(run.number).push(Entry::new(run, since)));
+        if block.load().bytes > FETCH_BYTES / 16 {
+            // Stragglers must not each pin what they were fetched with.
+            let stragglers = self.out.iter_mut().take_while(|entry| entry.is_passed_over);
+            stragglers.for_each(|entry| entry.run.compact(budget));
+        }
+    }
+
+    /// Starts a new lease, and returns it.
+    pub(super) fn lend(&mut self, window: Option<Window>) -> u64 {
+        self.put_back(false);
+        (self.lease, self.window, self.shed) = (self.lease + 1, window, false);
+        self.lease
+    }
+
+    pub(super) fn is_lent_to(&self, lease: u64) -> bool {
+        self.lease == lease
+    }
+
+    /// Moves events into `hand`, unless the first have expired: those are returned instead.
+    /// `allowance` is the memory that may be used to fetch more.
+    pub(super) fn take(&mut self, limit: Load, allowance: usize, hand: &mut VecDeque<Run>) -> Vec<Run> {
+        let (now, fetch_bytes) = (self.keeping.keeper.now(), FETCH_BYTES.min(allowance / FETCH_SHARE));
+        let free = self.window.map_or(limit, |window| window.limit.less(self.out_load));
+        let mut room = Load { events: limit.events.min(free.events), bytes: limit.bytes.min(free.bytes) };
+        let (mut may_start, mut expired) = (free.events > 0 && free.bytes > 0 || self.window.is_none(), Vec::new());
+        if self.out.is_empty() {
+            self.last_progress = now;
+        }
+        for lane in &mut self.lanes {
+            while let Some(first) = lane.waiting.front() {
+                let (events, number) = (first.run.span.events.clone(), first.run.number);
+                let follows = !hand.is_empty() && first.run.span.repeats;
+                let mut count = first.run.count_within(room).max((may_start || follows).into());
+                if first.run.block.has_headers() {
+                    let stale = events.clone().take_while(|&index| first.has_expired(index, now)).count();
+                    if stale > 0 && hand.is_empty() {
+                        expired.extend(lane.pop(stale as u32).map(|entry| entry.run));
+                        continue;
+                    }
+                    let fresh = events.take(count as usize).take_while(|&index| !first.has_expired(index, now));
+                    count = fresh.count() as u32;
+                }
+                if count == 0 || !expired.is_empty() {
+                    break;
+                }
+                let was_sent = number < lane.sent_to;
+                let count =
+                    if was_sent { count.min((lane.sent_to - number).try_into().unwrap_or(count)) } else { count };
+                let Some(mut entry) = lane.pop(count) else { break };
+                entry.run.span.sent_before = entry.run.span.sent_before.max(was_sent.into());
+                entry.run.span.repeats &= follows;
+                lane.sent_to = lane.sent_to.max(entry.run.numbers().end);
+                (room, may_start) = (room.less(entry.run.load()), false);
+                self.out_load += entry.run.load();
+                hand.push_back(entry.run.clone());
+                self.out.push_back(entry);
+            }
+            if lane.waiting_bytes < fetch_bytes / 2 || lane.waiting.is_empty() && hand.is_empty() {
+                lane.fetch(&self.keeping, fetch_bytes);
+            }
+            if !lane.waiting.is_empty() || !lane.unfetched.is_empty() {
+                break;
+            }
+        }
+        expired.iter().for_each(|run| self.release(run.numbers()));
+        expired
+    }
+
+    fn release(&self, numbers: Range<u64>) {
+        if self.keeping.stored {
+            self.keeping.keeper.settle(self.keeping.queue, numbers);
+        }
+    }
+
+    /// Splits entries so that one holds the first of `numbers` and nothing but those, and returns its place.
+    fn isolate(&mut self, numbers: &Range<u64>) -> Option<usize> {
+        let mut place = self.out.iter().position(|entry| entry.run.numbers().contains(&numbers.start))?;
+        if let before @ 1.. = numbers.start - self.out[place].run.number {
+            let front = self.out[place].split_to(before as u32);
+            self.out.insert(place, front);
+            place += 1;
+        }
+        if self.out[place].run.numbers().end > numbers.end {
+            let front = self.out[place].split_to((numbers.end - numbers.start) as u32);
+            self.out.insert(place, front);
+        }
+        Some(place)
+    }
+
+    fn remove(&mut self, place: usize, settled: &mut Vec<Run>) {
+        let Some(Entry { run, .. }) = self.out.remove(place) else { return };
+        self.out_load -= run.load();
+        self.release(run.numbers());
+        self.shed = false;
+        settled.push(run);
+    }
+
+    pub(super) fn settle(&mut self, mut numbers: Range<u64>, settled: &mut Vec<Run>) {
+        while !numbers.is_empty()
+            && let Some(place) = self.isolate(&numbers)
+        {
+            numbers.start = self.out[place].run.numbers().end;
+            self.remove(place, settled);
+        }
+    }
+
+    /// Returns what that settles, unless `number` is not out.
+    pub(super) fn judge(&mut self, number: u64, verdict: Verdict) -> Option<Vec<Run>> {
+        let first = self.isolate(&(number..number.checked_add(1)?))?;
+        let mut end = first + 1;
+        while let Some(copy) = self.out.get(end).filter(|next| next.run.span.repeats).map(|next| next.run.number) {
+            end = self.isolate(&(copy..copy + 1))? + 1;
+        }
+        let now = self.keeping.keeper.now();
+        let in_a_while = self.window.and_then(|window| now.checked_add(window.ack_wait?));
+        let (settled, due) = match verdict {
+            Verdict::Handled | Verdict::Never => (first..end, in_a_while),
+            Verdict::HandledThrough => (0..end, None),
+            Verdict::Working => (0..0, in_a_while),
+            Verdict::Again => (0..0, Some(now + AGAIN_AFTER)),
+        };
+        if settled.is_empty() {
+            self.out.range_mut(first..end).for_each(|entry| entry.due = due);
+        }
+        for entry in self.out.range_mut(..settled.start).rev().take_while(|entry| !entry.is_passed_over) {
+            (entry.is_passed_over, entry.due) = (true, entry.due.or(due));
+        }
+        if settled.is_empty() || settled.start > 0 {
+            self.next_due = self.next_due.into_iter().chain(due).min();
+        }
+        self.last_progress = now;
+        let mut runs = Vec::new();
+        settled.clone().for_each(|_| self.remove(settled.start, &mut runs));
+        Some(runs)
+    }
+
+    /// Returns the events that are given up, and how long it is until any more can be overdue.
+    pub(super) fn resend_overdue(&mut self) -> (Vec<Run>, Option<Duration>) {
+        let now = self.keeping.keeper.now();
+        let all_due = self.window.and_then(|window| self.last_progress.checked_add(window.ack_wait?));
+        let (mut given_up, mut next) = (Vec::new(), self.next_due.into_iter().chain(all_due).min());
+        if next.is_some_and(|next| next <= now) {
+            for entry in std::mem::take(&mut self.out) {
+                if entry.due.into_iter().chain(all_due).all(|due| now < due) {
+                    self.out.push_back(entry);
+                } else if entry.is_passed_over && entry.passed_over + 1 >= PASSED_OVER_MAX {
+                    self.out.push_back(entry);
+                    self.remove(self.out.len() - 1, &mut given_up);
+                } else {
+                    self.requeue(Entry { passed_over: entry.passed_over + u8::from(entry.is_passed_over), ..entry });
+                }
+            }
+            self.next_due = self.out.iter().filter_map(|entry| entry.due).min();
+            next = self.next_due.into_iter().chain(all_due).min();
+        }
+        (given_up, next.filter(|_| !self.out.is_empty()).map(|next| next.saturating_sub(now)))
+    }
+
+    fn requeue(&mut self, mut entry: Entry) {
+        self.out_load -= entry.run.load();
+        entry.run.span.sent_before = entry.run.span.sent_before.saturating_add(1);
+        self.lane_with(entry.run.number).push(Entry { due: None, is_passed_over: false, ..entry });
+    }
+
+    /// Requeues all that is out. A stored queue whose subscriber is `away` then frees its memory.
+    pub(super) fn put_back(&mut self, away: bool) {
+        while let Some(entry) = self.out.pop_back() {
+            self.requeue(entry);
+        }
+        self.next_due = None;
+        if away && self.keeping.stored && !std::mem::replace(&mut self.shed, true) {
+            for lane in &mut self.lanes {
+                let first = std::mem::take(&mut lane.waiting).front().map(|first| first.run.number);
+                (lane.unfetched.start, lane.waiting_bytes) = (first.unwrap_or(lane.unfetched.start), 0);
+            }
+        }
+    }
+
+    /// Empties the queue, and returns what was in memory. With `dead_letters`, a stored queue is
+    /// then fetched to its end.
+    pub(crate) fn close(&mut self, dead_letters: bool) -> Vec<Run> {
+        self.shed = false;
+        self.put_back(true);
+        self.keeping.keeper.closed(self.keeping.queue);
+        let waiting = self.lanes.iter_mut().flat_map(|lane| std::mem::take(&mut lane.waiting));
+        let runs = waiting.map(|entry| entry.run).collect();
+        if !dead_letters {
+            self.lanes.clear();
+        }
+        self.drain_next();
+        runs
+    }
+
+    /// Goes on through a closed queue.
+    pub(super) fn drain_next(&mut self) {
+        match self.lanes.iter_mut().find(|lane| !lane.unfetched.is_empty()) {
+            Some(lane) => lane.fetch(&self.keeping, FETCH_BYTES),
+            None => self.keeping.keeper.discard(self.keeping.queue),
+        }
+    }
+}
+
+impl Run {
+    /// Copies the events to a block of their own, if they are a small part of theirs.
+    fn compact(&mut self, budget: &Budget) {
+        let mut spans = vec![self.span.clone()];
+        if self.tags.is_none()
+            && let Some(block) = self.block.compact(&mut spans, budget)
+        {
+            *self = Self { number: self.number, ..Self::of(block, spans.remove(0)) };
+        }
+    }
+}

@@ -1,0 +1,283 @@
+//! Subscribers that outlive their connections.
+//!
+//! A named subscriber lends its queue to one [`Inbox`] at a time. Each delivery has a number, and
+//! stays queued until that number is settled, so whoever attaches next gets what is unsettled.
+//! If the queue is *stored*, its events go to a [`Keeper`], and come back a window at a time.
+
+mod commit;
+mod consignment;
+mod ledger;
+mod terms;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use parking_lot::MutexGuard;
+
+pub use commit::{Commit, StorageError};
+pub(crate) use consignment::Draft;
+pub use consignment::{Consignment, Recipient, Storing, Stretch};
+pub(crate) use ledger::Ledger;
+pub use terms::{LANE_NUMBERS, PRIORITY_HEADER, TTL_HEADER, Terms};
+
+use crate::block::{Block, Run, Span};
+use crate::subscriber::{State, remember};
+use crate::{Batch, DropReason, Inbox, Load, Status, Subscriber};
+
+/// Looks after named subscribers: it has the clock, and the disk for stored queues. Its methods
+/// are called with locks held, so they must neither block nor call back.
+pub trait Keeper: Send + Sync {
+    /// The time since the Unix epoch.
+    fn now(&self) -> Duration;
+
+    /// Stores events. Later it calls [`Subscriber::stored`] for each recipient, or
+    /// [`Consignment::fail`], and then ends the commit. If it refuses at once, it does neither.
+    fn append(&self, consignment: &Arc<Consignment>) -> Result<Commit, StorageError>;
+
+    /// Fetches about `bytes` of a queue's unsettled events, from number `from` on and within its
+    /// lane, for [`Subscriber::fetched`].
+    fn fetch(&self, queue: u64, from: u64, bytes: usize);
+
+    /// Notes that these numbers need not be kept.
+    fn settle(&self, queue: u64, numbers: Range<u64>);
+
+    /// The subscriber has been closed. Its events may still be fetched, to become dead letters.
+    fn closed(&self, queue: u64);
+
+    /// Nothing more will be fetched from a closed queue.
+    fn discard(&self, queue: u64);
+}
+
+/// What makes a subscriber a named one.
+#[derive(Clone)]
+pub struct Keeping {
+    /// Who looks after it.
+    pub keeper: Arc<dyn Keeper>,
+    /// The keeper's id for it.
+    pub queue: u64,
+    /// Whether its events are stored, or stay in memory.
+    pub stored: bool,
+}
+
+/// How an [`Inbox`] that sends events ahead of their acknowledgements is paced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Window {
+    /// The most that may be unacknowledged.
+    pub limit: Load,
+    /// An event is sent again this long after a later one was acknowledged, or after the last
+    /// acknowledgement of any. With `None` it waits for the next attachment.
+    pub ack_wait: Option<Duration>,
+}
+
+/// What a receiver says of an event that it was sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// It has been handled.
+    Handled,
+    /// It has been handled, and so has all that was sent before it.
+    HandledThrough,
+    /// It is still being worked on.
+    Working,
+    /// It should come again.
+    Again,
+    /// It should never come again. It becomes a dead letter.
+    Never,
+}
+
+/// Stored events on their way back to their queue.
+#[derive(Default)]
+pub struct Fetched {
+    /// The events.
+    pub batch: Batch,
+    /// Their deliveries, by rising number.
+    pub pieces: Vec<Piece>,
+    /// The number to go on from.
+    pub next: u64,
+    /// How many deliveries before that could not be read, and why.
+    pub lost: Option<(usize, String)>,
+}
+
+/// Consecutive events of a [`Fetched`] batch, with consecutive numbers.
+pub struct Piece {
+    /// Which events.
+    pub events: Range<u32>,
+    /// The number of the first.
+    pub number: u64,
+    /// The subscription that they matched.
+    pub tag: u32,
+    /// When they were stored.
+    pub since: Duration,
+}
+
+impl Subscriber {
+    /// Takes over a named subscriber's queue, with all that is unsettled at its front, and makes
+    /// the subscriber active. An earlier inbox ends with [`DropReason::Replaced`].
+    pub fn attach(&self, window: Option<Window>) -> Inbox {
+        let mut state = self.lock();
+        let lease = state.ledger.as_mut().map(|ledger| ledger.lend(window));
+        state.wake_all();
+        self.switch(state, true);
+        Inbox::new(self.clone(), lease)
+    }
+
+    /// An inbox for [`await_return`](crate::await_return), if the subscriber is named and inactive.
+    pub fn stand_in(&self) -> Option<Inbox> {
+        let mut state = self.lock();
+        let inactive = state.status == Status::Inactive;
+        let lease = state.ledger.as_mut().filter(|_| inactive)?.lend(None);
+        state.wake_all();
+        Some(Inbox::new(self.clone(), Some(lease)))
+    }
+
+    /// Acts on what the receiver says of the delivery with this [`number`](crate::Delivery::number)
+    /// and its repeats. Returns whether it was awaiting that.
+    pub fn judge(&self, number: u64, verdict: Verdict) -> bool {
+        let mut state = self.lock();
+        let Some(settled) = state.ledger.as_mut().and_then(|ledger| ledger.judge(number, verdict)) else {
+            return false;
+        };
+        state.wake_reader();
+        match verdict {
+            Verdict::Never => self.drop_runs(state, DropReason::Refused, "the subscriber rejected it", &settled),
+            _ => self.count_delivered(state, settled.iter().map(Run::load).sum()),
+        }
+        true
+    }
+
+    /// For the keeper: the numbers before `end`, in its lane, are on disk. `found` is what that
+    /// adds to the queue, if they are from an earlier run of the broker.
+    pub fn stored(&self, end: u64, found: Load) {
+        let mut state = self.lock();
+        state.matched += found.events as u64;
+        state.queued += found;
+        state.ledger.iter_mut().for_each(|ledger| ledger.note_stored(end));
+        state.wake_reader();
+    }
+
+    /// For the keeper: the answer to a [`fetch`](Keeper::fetch) from `from`.
+    pub fn fetched(&self, from: u64, Fetched { batch, pieces, next, lost }: Fetched) {
+        let block = Block::new(batch, self.hub().budget());
+        let mut previous_end = 0;
+        let runs = pieces.into_iter().map(|Piece { events, number, tag, since }| {
+            let repeats = events.start < std::mem::replace(&mut previous_end, events.end);
+            (Run { number, ..Run::of(block.clone(), Span { tag, repeats, ..Span::of(events) }) }, since)
+        });
+        let mut state = self.lock();
+        let status = state.status;
+        let Some(ledger) = &mut state.ledger else { return };
+        if !ledger.end_fetch(from, next) {
+            return if let Status::Closed(_) = status { ledger.drain_next() } else { state.wake_reader() };
+        }
+        if let Status::Closed(reason) = status {
+            let runs: Vec<_> = runs.map(|(run, _)| run).collect();
+            MutexGuard::unlocked(&mut state, || self.hub().offer_dead_letters(&self.options().name, reason, "", &runs));
+            return state.ledger.iter_mut().for_each(|ledger| ledger.drain_next());
+        }
+        ledger.add_fetched(runs, &block, self.hub().budget());
+        state.wake_reader();
+        if let Some((events, why)) = lost {
+            state.remove_queued(Load { events, bytes: 0 });
+            state.dropped.add(DropReason::Damaged, events);
+            drop(state);
+            self.hub().log_drop(&self.options().name, DropReason::Damaged, &why, events);
+        }
+    }
+
+    /// Counts `run` as matched by a stored queue, which takes as many of its events as it has room for.
+    pub(crate) fn admit(&self, run: &Run) -> u32 {
+        let mut state = self.lock();
+        let limits = self.options().queue;
+        let room = Load { events: limits.events.unwrap_or(usize::MAX), bytes: limits.bytes }.less(state.queued);
+        let taken = run.count_within(room).max((state.queued.events == 0).into());
+        state.matched += run.len() as u64;
+        state.queued += run.block.load_of(run.span.events.start..run.span.events.start + taken);
+        state.dropped.add(DropReason::QueueFull, run.len() - taken as usize);
+        taken
+    }
+
+    /// As [`poll_take`](Self::poll_take), for the holder of `lease`.
+    pub(crate) fn poll_take_leased(
+        &self,
+        lease: u64,
+        context: &mut Context<'_>,
+        limit: Load,
+        hand: &mut std::collections::VecDeque<Run>,
+    ) -> Poll<Result<(), DropReason>> {
+        loop {
+            let mut guard = self.lock();
+            let state = &mut *guard;
+            state.end_of(Some(lease)).map_or(Ok(()), Err)?;
+            if !hand.is_empty() {
+                return Poll::Ready(Ok(()));
+            }
+            let fetch_bytes = if state.status == Status::Active { self.hub().budget().allowance() } else { 0 };
+            let expired = state.ledger.as_mut().map(|ledger| ledger.take(limit, fetch_bytes, hand)).unwrap_or_default();
+            if expired.is_empty() {
+                return state.poll_taken(context, !hand.is_empty());
+            }
+            self.drop_runs(guard, DropReason::Expired, "", &expired);
+        }
+    }
+
+    /// Settles what `lease` took. Any that have since been put back will be sent again.
+    pub(crate) fn settle_leased(&self, runs: &[Run], dropped: Option<(DropReason, &str)>) {
+        let mut state = self.lock();
+        let mut settled = Vec::new();
+        if let Some(ledger) = &mut state.ledger {
+            runs.iter().for_each(|run| ledger.settle(run.numbers(), &mut settled));
+        }
+        match dropped {
+            Some((reason, detail)) => self.drop_runs(state, reason, detail, &settled),
+            None => self.count_delivered(state, settled.iter().map(Run::load).sum()),
+        }
+    }
+
+    /// Puts what is unsettled back at the front of the queue, if `lease` still holds it.
+    pub(crate) fn put_back(&self, lease: u64, leaving: bool) {
+        let mut state = self.lock();
+        let status = state.status;
+        let Some(ledger) = state.ledger.as_mut().filter(|ledger| ledger.is_lent_to(lease)) else { return };
+        ledger.put_back(leaving || status == Status::Inactive);
+        if leaving {
+            self.switch(state, false);
+        }
+    }
+
+    /// Puts back the events whose acknowledgements are overdue, and returns how long it is until the next may be.
+    pub(crate) fn resend_overdue(&self, lease: u64) -> Option<Duration> {
+        let mut state = self.lock();
+        let (given_up, next) = state.ledger.as_mut().filter(|ledger| ledger.is_lent_to(lease))?.resend_overdue();
+        if !given_up.is_empty() {
+            self.drop_runs(state, DropReason::Refused, "it was passed over again and again", &given_up);
+        }
+        next
+    }
+
+    pub(crate) fn poll_end_of(&self, lease: Option<u64>, context: &mut Context<'_>) -> Poll<DropReason> {
+        let mut state = self.lock();
+        if let Some(reason) = state.end_of(lease) {
+            return Poll::Ready(reason);
+        }
+        remember(&mut state.wake_on_close, context);
+        Poll::Pending
+    }
+}
+
+impl State {
+    /// Why the inbox with `lease`, or the only one, is to take nothing more.
+    pub(crate) fn end_of(&self, lease: Option<u64>) -> Option<DropReason> {
+        match (self.status, self.ledger.as_ref().zip(lease)) {
+            (Status::Closed(reason), _) => Some(reason),
+            (_, Some((ledger, lease))) if !ledger.is_lent_to(lease) => Some(DropReason::Replaced),
+            // What is on disk can wait for the next start.
+            (Status::Finishing, Some((ledger, _))) if ledger.keeping.stored => Some(DropReason::Shutdown),
+            _ => None,
+        }
+    }
+
+    fn wake_reader(&mut self) {
+        self.wake_on_events.take().into_iter().for_each(Waker::wake);
+    }
+}

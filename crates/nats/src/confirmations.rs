@@ -1,0 +1,124 @@
+//! What a client is told only once the disk has what it sent before. Messages to it do not wait.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bellwire_core::{Batch, Channel, Commit, DropReason, Event, StorageError, Storing};
+
+use crate::connection::End;
+use crate::durable::{Answer, error_message};
+use crate::outbound::Outbound;
+
+pub(crate) enum Pending {
+    Events(Storing),
+    /// The originals of duplicates, which are acknowledged with them.
+    Originals(Commit),
+    /// Acknowledgements. If they are not stored, messages may come again, as they may anyway.
+    Acknowledgements(Commit),
+    /// To this reply subject.
+    Answer(Box<[u8]>, Answer),
+    Line(Cow<'static, str>),
+}
+
+#[derive(Default)]
+pub(crate) struct Confirmations {
+    pending: VecDeque<Pending>,
+    bytes: usize,
+}
+
+impl Pending {
+    fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Events(storing) => storing.consignment.load().bytes,
+                Self::Answer(reply, answer) => reply.len() + answer.body.len(),
+                Self::Line(line) => line.len(),
+                Self::Originals(_) | Self::Acknowledgements(_) => 0,
+            }
+    }
+}
+
+impl Confirmations {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.pending.is_empty()
+    }
+
+    /// The memory that waits for the disk.
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(crate) fn push(&mut self, pending: Pending) {
+        self.bytes += pending.bytes();
+        self.pending.push_back(pending);
+    }
+
+    /// Has `line` written after all that is pending.
+    pub(crate) fn say(&mut self, line: impl Into<Cow<'static, str>>, outbound: &mut Outbound) {
+        if self.is_empty() { outbound.say(line) } else { self.push(Pending::Line(line.into())) }
+    }
+
+    /// Says what can be said. It is ready when nothing is left, or when the connection must end
+    /// because the client cannot otherwise be told that something was not stored.
+    pub(crate) fn poll(
+        &mut self,
+        context: &mut Context<'_>,
+        channel: &Channel,
+        outbound: &mut Outbound,
+    ) -> Poll<Result<(), End>> {
+        while let Some(first) = self.pending.front_mut() {
+            let outcome = match first {
+                Pending::Events(Storing { commit, .. })
+                | Pending::Originals(commit)
+                | Pending::Acknowledgements(commit)
+                | Pending::Answer(_, Answer { commit, .. }) => ready!(Pin::new(commit).poll(context)),
+                Pending::Line(_) => Ok(()),
+            };
+            self.bytes -= first.bytes();
+            let untold = match (self.pending.pop_front(), outcome) {
+                (Some(Pending::Line(line)), _) => (outbound.say(line), None).1,
+                (Some(Pending::Answer(reply, answer)), _) => {
+                    (tell_answer(&reply, answer, outcome, channel, outbound), None).1
+                }
+                (Some(Pending::Events(storing)), Err(error)) => {
+                    (!tell_unstored(&storing, error, channel, outbound)).then_some(error)
+                }
+                (Some(Pending::Originals(_)), Err(error)) => Some(error),
+                _ => None,
+            };
+            if let Some(error) = untold {
+                *self = Self::default();
+                return Poll::Ready(Err(End::NotStored(error)));
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+fn tell_answer(
+    reply: &[u8],
+    answer: Answer,
+    outcome: Result<(), StorageError>,
+    channel: &Channel,
+    outbound: &Outbound,
+) {
+    let mut body = answer.body;
+    if let Err(error) = outcome {
+        answer.created.iter().for_each(|named| named.subscriber().close(DropReason::NotStored));
+        body = error_message(&format!("the change was not stored: {error}")).1;
+    }
+    if let Ok(answer) = Batch::of(Event::new(reply, &body)) {
+        channel.notify(outbound.subscriber(), answer);
+    }
+}
+
+/// Returns whether the client is subscribed to a reply subject for each of the events.
+fn tell_unstored(storing: &Storing, error: StorageError, channel: &Channel, outbound: &Outbound) -> bool {
+    let ((line, body), mut errors) = (error_message(&format!("not stored: {error}")), Batch::default());
+    let mut events = storing.consignment.stretches().flat_map(|stretch| stretch.events());
+    let have_replies = events
+        .all(|(event, _)| errors.push(Event { headers: line.as_bytes(), ..Event::new(event.reply, &body) }).is_ok());
+    channel.notify(outbound.subscriber(), errors) && have_replies
+}

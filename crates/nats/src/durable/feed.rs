@@ -1,0 +1,158 @@
+//! A connection's attachment to a durable subscriber.
+
+use std::io::Write;
+use std::task::{Context, Poll};
+
+use bellwire_core::{Delivery, DropReason, Inbox, Load, Timer};
+use bellwire_net::{Alarm, Shell};
+use bellwire_store::{Named, Store};
+use foldhash::HashMap;
+
+use super::{
+    ACK_PREFIX, IDS_HEADER, KIND, Pace, QUEUE_PREFIX, REPLY_HEADER, RESENT_HEADER, error_message, restart_timeout,
+};
+use crate::codec::{Frame, headers};
+use crate::form::Former;
+
+pub(crate) struct Feed {
+    pub(crate) sid: Box<[u8]>,
+    name: String,
+    /// It is `None` if there is no such subscriber, which the client has yet to be told.
+    attachment: Option<Attachment>,
+    /// How many messages it has had, and may have.
+    sent: u64,
+    pub(crate) messages_max: u64,
+}
+
+struct Attachment {
+    inbox: Inbox,
+    alarm: Alarm,
+    /// Subscription ids by tag.
+    ids: HashMap<u32, String>,
+    /// It is dropped after the inbox, when the subscriber has become inactive.
+    leaving: Leaving,
+}
+
+struct Leaving {
+    named: Named,
+    shell: Shell,
+}
+
+impl Drop for Leaving {
+    fn drop(&mut self) {
+        restart_timeout(&self.shell, &self.named);
+    }
+}
+
+impl Feed {
+    pub(crate) fn attach(shell: &Shell, store: &Store, name: &[u8], sid: &[u8]) -> Self {
+        let name = String::from_utf8_lossy(name).into_owned();
+        let attachment = store.find(KIND, &name).map(|named| Attachment {
+            inbox: named.subscriber().attach(Some(Pace::of(&named.memo()).window())),
+            alarm: Alarm::default(),
+            ids: HashMap::default(),
+            leaving: Leaving { named, shell: shell.clone() },
+        });
+        Self { sid: sid.into(), name, attachment, sent: 0, messages_max: u64::MAX }
+    }
+
+    /// Appends about `bytes` of messages. It is ready with whether the feed goes on.
+    pub(crate) fn poll_write(
+        &mut self,
+        context: &mut Context<'_>,
+        former: &Former,
+        bytes: usize,
+        buffer: &mut Vec<u8>,
+    ) -> Poll<bool> {
+        let limit =
+            Load { events: self.messages_max.saturating_sub(self.sent).try_into().unwrap_or(usize::MAX), bytes };
+        let why = match self
+            .attachment
+            .as_mut()
+            .filter(|_| limit.events > 0)
+            .map(|attachment| attachment.poll_take(context, limit))
+        {
+            Some(Poll::Ready(Ok(()))) => {
+                self.write_messages(former, buffer);
+                return Poll::Ready(true);
+            }
+            Some(Poll::Pending) => return Poll::Pending,
+            None if limit.events == 0 => return Poll::Ready(false),
+            Some(Poll::Ready(Err(DropReason::Shutdown))) => return Poll::Ready(false),
+            Some(Poll::Ready(Err(DropReason::Replaced))) => "has been taken over by another subscription",
+            Some(Poll::Ready(Err(_))) => "has been deleted",
+            None => "does not exist",
+        };
+        let (line, body) = error_message(&format!("the durable subscriber {} {why}", self.name));
+        let (subject, mut block) = (format!("{QUEUE_PREFIX}{}", self.name), Vec::new());
+        if former.takes_headers {
+            headers::write_block(line.as_bytes(), b"", &mut block);
+        }
+        let frame = Frame { subject: subject.as_bytes(), reply: b"", headers: &block, body: body.as_bytes() };
+        frame.write_line(Some(&self.sid), buffer);
+        frame.write_payload(buffer);
+        Poll::Ready(false)
+    }
+
+    /// Copies of one event go as one message, which is acknowledged once.
+    fn write_messages(&mut self, former: &Former, buffer: &mut Vec<u8>) {
+        let Some(Attachment { inbox, ids, leaving, .. }) = &mut self.attachment else { return };
+        let mut reply = format!("{ACK_PREFIX}{}.", self.name).into_bytes();
+        let (prefix, mut matched, mut extra, mut block) = (reply.len(), String::new(), Vec::new(), Vec::new());
+        let (mut count, mut refusal) = (0, None);
+        let mut deliveries = inbox.parcel().iter().peekable();
+        while let Some(delivery) = deliveries.next() {
+            let mut copies = 0;
+            matched.clear();
+            for copy in [delivery].into_iter().chain(std::iter::from_fn(|| deliveries.next_if(Delivery::is_repeat))) {
+                let id = || leaving.named.interest(copy.tag()).unwrap_or_default().memo;
+                matched.extend([if copies > 0 { "," } else { "" }, ids.entry(copy.tag()).or_insert_with(id)]);
+                copies += 1;
+            }
+            let converted = match former.convert(&delivery) {
+                Ok(converted) => converted,
+                Err(error) => {
+                    refusal = Some((copies, error));
+                    break;
+                }
+            };
+            let event = delivery.event();
+            extra.clear();
+            // It comes before the publisher's own headers, so that none of those can pass for it.
+            if matched != "0" || event.header(IDS_HEADER).is_some() {
+                let _ = write!(extra, "{IDS_HEADER}: {matched}\r\n");
+            }
+            if !event.reply.is_empty() {
+                extra.extend([REPLY_HEADER.as_bytes(), b": ", event.reply, b"\r\n"].concat());
+            }
+            if delivery.sent_before() > 0 {
+                let _ = write!(extra, "{RESENT_HEADER}: {}\r\n", delivery.sent_before());
+            }
+            reply.truncate(prefix);
+            reply.extend_from_slice(itoa::Buffer::new().format(delivery.number()).as_bytes());
+            let frame =
+                Frame { reply: &reply, ..former.frame(&delivery, converted.as_deref(), &mut extra, &mut block) };
+            frame.write_line(Some(&self.sid), buffer);
+            frame.write_payload(buffer);
+            (count, self.sent) = (count + copies, self.sent + 1);
+        }
+        drop(deliveries);
+        inbox.sent(count);
+        if let Some((copies, error)) = refusal {
+            inbox.dropped(copies, DropReason::Refused, &error.to_string());
+        }
+    }
+}
+
+impl Attachment {
+    fn poll_take(&mut self, context: &mut Context<'_>, limit: Load) -> Poll<Result<(), DropReason>> {
+        loop {
+            let wait = if self.inbox.parcel().is_empty() { self.inbox.resend_overdue() } else { None };
+            let taken = self.inbox.poll_take(context, limit);
+            let deadline = wait.filter(|_| taken.is_pending()).and_then(|wait| self.alarm.now().checked_add(wait));
+            if deadline.is_none_or(|deadline| self.alarm.poll_until(context, deadline).is_pending()) {
+                return taken;
+            }
+        }
+    }
+}

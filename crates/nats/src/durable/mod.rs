@@ -1,0 +1,114 @@
+//! Durable subscribers for any NATS client: requests manage them, a `SUB` attaches to one, and a
+//! reply acknowledges a message. `docs/durable.md` is the reference.
+
+mod feed;
+mod requests;
+
+use std::time::Duration;
+
+use bellwire_core::value::Value;
+use bellwire_core::{Load, Verdict, Window, await_return};
+use bellwire_net::{Alarm, Shell};
+use bellwire_store::{Named, Store};
+
+pub use bellwire_store::{PUBLISHER_HEADER, SEQUENCE_HEADER};
+pub(crate) use feed::Feed;
+pub(crate) use requests::{Answer, answer};
+
+/// Followed by an operation, a dot and a name.
+pub const REQUEST_PREFIX: &str = "$BW.durable.";
+/// Subscribing to this, followed by a name, attaches to that subscriber.
+pub const QUEUE_PREFIX: &str = "$BW.queue.";
+/// Starts a durable message's reply subject, which goes on with a name, a dot and the message's number.
+pub const ACK_PREFIX: &str = "$BW.ack.";
+/// A request here, with a publisher's name as its body, is answered with its last sequence number.
+pub const PUBLISHER_SUBJECT: &str = "$BW.publisher";
+/// Has the reply subject that a durable message was published with.
+pub const REPLY_HEADER: &str = "Bellwire-Reply-To";
+/// Has the ids of the subscriptions that a durable message matched, between commas.
+pub const IDS_HEADER: &str = "Bellwire-Subscriptions";
+/// Says how often a durable message has been sent before.
+pub const RESENT_HEADER: &str = "Bellwire-Redelivered";
+/// Marks the broker's news that a message was not stored, or that an attachment has ended.
+pub const ERROR_HEADER: &str = "Bellwire-Error";
+
+/// The store's kind for these subscribers.
+const KIND: &str = "nats";
+const WINDOW_DEFAULT: usize = 1024;
+const WINDOW_MAX: usize = 16_384;
+const WINDOW_BYTES: usize = 8 << 20;
+const ACK_WAIT_DEFAULT_MS: u64 = 30_000;
+
+/// Each verdict's body. They are JetStream's words, so that clients' own methods work.
+const VERDICTS: [(Verdict, &str); 4] = [
+    (Verdict::HandledThrough, "+ALL"),
+    (Verdict::Working, "+WPI"),
+    (Verdict::Again, "-NAK"),
+    (Verdict::Never, "+TERM"),
+];
+
+/// The reply that gives `verdict`.
+pub fn body_of(verdict: Verdict) -> &'static str {
+    VERDICTS.iter().find_map(|&(known, body)| (known == verdict).then_some(body)).unwrap_or_default()
+}
+
+/// Acts on a message to [`ACK_PREFIX`] followed by `rest`. `last` is whom the one before was for,
+/// and then whom this one is. Returns whether the message was awaiting that.
+pub(crate) fn acknowledge(store: &Store, rest: &[u8], body: &[u8], last: &mut Option<Named>) -> bool {
+    let Some((name, number)) = str::from_utf8(rest).ok().and_then(|rest| rest.rsplit_once('.')) else { return false };
+    let verdict =
+        VERDICTS.iter().find(|(_, word)| body.starts_with(word.as_bytes())).map_or(Verdict::Handled, |known| known.0);
+    let judge = |named: &Named| number.parse().is_ok_and(|number| named.subscriber().judge(number, verdict));
+    last.as_ref().is_some_and(|named| named.profile().name == name && judge(named))
+        || store.find(KIND, name).filter(judge).map(|named| *last = Some(named)).is_some()
+}
+
+/// What can be changed of a subscriber. It is kept as its memo, and a time of 0 is never.
+#[derive(Clone, Copy)]
+struct Pace {
+    window: usize,
+    ack_wait_ms: u64,
+    timeout_ms: u64,
+}
+
+impl Pace {
+    fn of(memo: &Value) -> Self {
+        let number = |name| u64::try_from(memo.field(name)?.as_integer()?).ok();
+        Self {
+            window: number("window").map_or(WINDOW_DEFAULT, |window| window as usize),
+            ack_wait_ms: number("ack_wait_ms").unwrap_or(ACK_WAIT_DEFAULT_MS),
+            timeout_ms: number("timeout_ms").unwrap_or(0),
+        }
+    }
+
+    fn fields(self) -> [(&'static str, Value); 3] {
+        let Self { window, ack_wait_ms, timeout_ms } = self;
+        [("window", (window as u64).into()), ("ack_wait_ms", ack_wait_ms.into()), ("timeout_ms", timeout_ms.into())]
+    }
+
+    fn window(self) -> Window {
+        let ack_wait = (self.ack_wait_ms > 0).then(|| Duration::from_millis(self.ack_wait_ms));
+        Window { limit: Load { events: self.window, bytes: WINDOW_BYTES }, ack_wait }
+    }
+}
+
+/// Starts the timeouts of the subscribers that were found on disk.
+pub(crate) fn resume(shell: &Shell, store: &Store) {
+    store.all(KIND).iter().for_each(|named| restart_timeout(shell, named));
+}
+
+/// Does nothing while a client is attached.
+fn restart_timeout(shell: &Shell, named: &Named) {
+    let timeout = Duration::from_millis(Pace::of(&named.memo()).timeout_ms);
+    if let Some(inbox) = named.subscriber().stand_in().filter(|_| !timeout.is_zero()) {
+        shell.spawn(async move || await_return(inbox, timeout, &mut Alarm::default()).await);
+    }
+}
+
+/// The header line and the body that tell a client of `error`.
+pub(crate) fn error_message(error: &str) -> (String, String) {
+    (
+        format!("{ERROR_HEADER}: {}\r\n", error.replace(char::is_control, " ")),
+        Value::fields([("error", error.into())]).to_string(),
+    )
+}

@@ -1,0 +1,182 @@
+//! The requests that make, change, describe and delete durable subscribers.
+
+use bellwire_core::subject;
+use bellwire_core::value::Value;
+use bellwire_core::{Commit, DropReason, Identity, Overflow, QueueLimits, Status};
+use bellwire_store::{CreateError, Interest, Named, Profile};
+
+use super::{KIND, Pace, WINDOW_MAX, restart_timeout};
+use crate::service::Server;
+
+const NAME_BYTES_MAX: usize = 1024;
+const OPEN_KEYS: [&str; 7] =
+    ["subscriptions", "storage", "max_events", "max_bytes", "window", "ack_wait_ms", "timeout_ms"];
+
+type Refusal = Box<dyn std::error::Error>;
+
+/// What to answer, once the change that was asked for is on disk.
+pub(crate) struct Answer {
+    pub(crate) body: String,
+    pub(crate) commit: Commit,
+    /// What the request made, which is to go again if it cannot be stored.
+    pub(crate) created: Option<Named>,
+}
+
+impl From<Value> for Answer {
+    fn from(body: Value) -> Self {
+        Self { body: body.to_string(), commit: Commit::ended(Ok(())), created: None }
+    }
+}
+
+/// Performs a request to [`REQUEST_PREFIX`](super::REQUEST_PREFIX) followed by `rest`.
+pub(crate) fn answer(server: &Server, who: &Identity, rest: &[u8], body: &[u8]) -> Result<Answer, Refusal> {
+    let (store, rest) = (&server.store, str::from_utf8(rest)?);
+    if rest == "list" {
+        let all = store.all(KIND).into_iter().map(|named| Value::fields(summary(&named)));
+        return Ok(Value::fields([("subscribers", Value::List(all.collect()))]).into());
+    }
+    let (operation, name) = rest.split_once('.').ok_or("expected an operation and then a name")?;
+    let request = if body.trim_ascii().is_empty() { Value::fields([]) } else { Value::from_json(body)? };
+    let find = || store.find(KIND, name).ok_or_else(|| format!("there is no durable subscriber called {name}"));
+    let (named, created) = match operation {
+        "open" => open(server, who, name, &request)?,
+        "info" => return Ok(describe(&find()?, false).into()),
+        "subscribe" | "unsubscribe" | "delete" => (find()?, false),
+        _ => return Err("the operations are open, subscribe, unsubscribe, info, delete and list".into()),
+    };
+    match operation {
+        "subscribe" => _ = named.subscribe(interest(&request)?)?,
+        "unsubscribe" => named.unsubscribe(named.tag_of(&interest(&request)?).ok_or("it has no such subscription")?),
+        _ => {}
+    }
+    let body = if operation == "open" { describe(&named, created) } else { Value::fields(summary(&named)) };
+    if operation == "delete" {
+        named.subscriber().close(DropReason::Disconnected);
+    }
+    Ok(Answer { body: body.to_string(), commit: store.sync(&named), created: created.then_some(named) })
+}
+
+/// Makes the subscriber or changes it. Returns whether it is new.
+fn open(server: &Server, who: &Identity, name: &str, request: &Value) -> Result<(Named, bool), Refusal> {
+    subject::check(name.as_bytes())?;
+    if name.len() > NAME_BYTES_MAX || name.split('.').any(|token| token == "*" || token == ">") {
+        return Err(format!("a name has no wildcards, and at most {NAME_BYTES_MAX} bytes").into());
+    }
+    check_keys(request, &OPEN_KEYS)?;
+    let interests = request.field("subscriptions").map(|list| match list {
+        Value::List(items) => items.iter().map(interest).collect::<Result<Vec<_>, _>>(),
+        _ => Err("subscriptions must be a list".into()),
+    });
+    let interests = interests.transpose()?;
+    let stored = match request.field("storage").map(Value::as_text) {
+        None => None,
+        Some(Some(storage @ ("disk" | "memory"))) => Some(storage == "disk"),
+        Some(_) => return Err("storage must be \"disk\" or \"memory\"".into()),
+    };
+    let [events, bytes] = ["max_events", "max_bytes"].map(|key| number(request, key, 1, i64::MAX as u64));
+    let (events, bytes) = (events?.map(|count| count as usize), bytes?.map(|count| count as usize));
+    let window = number(request, "window", 1, WINDOW_MAX as u64)?;
+    let [ack_wait_ms, timeout_ms] = ["ack_wait_ms", "timeout_ms"].map(|key| number(request, key, 0, i64::MAX as u64));
+    let (ack_wait_ms, timeout_ms) = (ack_wait_ms?, timeout_ms?);
+    let bytes_default = if stored == Some(false) { QueueLimits::default().bytes } else { usize::MAX };
+    let profile = Profile {
+        kind: KIND.into(),
+        name: name.into(),
+        label: format!("durable subscriber {name}"),
+        identity: who.clone(),
+        limits: QueueLimits { events, bytes: bytes.unwrap_or(bytes_default), overflow: Overflow::Reject },
+        stored: stored.unwrap_or(true),
+    };
+    let (named, created) = match server.store.find(KIND, name) {
+        Some(named) => (named, false),
+        None => match server.store.create(profile, Value::fields([])) {
+            Err(CreateError::Exists) => return open(server, who, name, request),
+            made => (made?, true),
+        },
+    };
+    let fixed = named.profile();
+    if stored.is_some_and(|stored| stored != fixed.stored)
+        || events.is_some_and(|events| Some(events) != fixed.limits.events)
+        || bytes.is_some_and(|bytes| bytes != fixed.limits.bytes)
+    {
+        return Err("storage, max_events and max_bytes cannot be changed; delete the subscriber first".into());
+    }
+    if let Some(Err(error)) = interests.map(|interests| replace_interests(&named, interests)) {
+        created.then(|| named.subscriber().close(DropReason::Disconnected));
+        return Err(error);
+    }
+    let pace = Pace::of(&named.memo());
+    let pace = Pace {
+        window: window.map_or(pace.window, |window| window as usize),
+        ack_wait_ms: ack_wait_ms.unwrap_or(pace.ack_wait_ms),
+        timeout_ms: timeout_ms.unwrap_or(pace.timeout_ms),
+    };
+    named.set_memo(Value::fields(pace.fields()));
+    restart_timeout(&server.shell, &named);
+    Ok((named, created))
+}
+
+/// The new ones start first, so that nothing falls between.
+fn replace_interests(named: &Named, interests: Vec<Interest>) -> Result<(), Refusal> {
+    let tags =
+        interests.into_iter().map(|interest| named.subscribe(interest)).collect::<Result<foldhash::HashSet<_>, _>>()?;
+    named.interests().into_iter().filter(|(tag, _)| !tags.contains(tag)).for_each(|(tag, _)| named.unsubscribe(tag));
+    Ok(())
+}
+
+/// A pattern alone, or an object. Its id is its memo.
+fn interest(request: &Value) -> Result<Interest, Refusal> {
+    if let Value::Text(pattern) = request {
+        return interest(&Value::fields([("pattern", pattern.as_str().into())]));
+    }
+    check_keys(request, &["pattern", "filter", "id"])?;
+    let text =
+        |key| request.field(key).map(|text| text.as_text().ok_or_else(|| format!("{key} must be text"))).transpose();
+    let interest = Interest {
+        pattern: text("pattern")?.ok_or("a subscription needs a pattern")?.into(),
+        filter: text("filter")?.map(Into::into),
+        memo: number(request, "id", 0, u32::MAX.into())?.unwrap_or(0).to_string(),
+    };
+    interest.compile()?;
+    Ok(interest)
+}
+
+fn check_keys(request: &Value, known: &[&str]) -> Result<(), Refusal> {
+    let Value::Fields(fields) = request else { return Err("expected a JSON object".into()) };
+    match fields.iter().find(|(key, _)| !known.contains(&&**key)) {
+        Some((key, _)) => Err(format!("unknown key {key:.100}; the keys are {}", known.join(", ")).into()),
+        None => Ok(()),
+    }
+}
+
+fn number(request: &Value, key: &str, least: u64, most: u64) -> Result<Option<u64>, String> {
+    let fitting =
+        |value: &Value| u64::try_from(value.as_integer()?).ok().filter(|number| (least..=most).contains(number));
+    let read = |value| fitting(value).ok_or_else(|| format!("{key} must be a whole number from {least} to {most}"));
+    request.field(key).map(read).transpose()
+}
+
+fn summary(named: &Named) -> [(&'static str, Value); 7] {
+    let (profile, stats) = (named.profile(), named.subscriber().stats());
+    [
+        ("name", profile.name.as_str().into()),
+        ("storage", if profile.stored { "disk" } else { "memory" }.into()),
+        ("attached", (stats.status == Status::Active).into()),
+        ("queued", (stats.queued.events as u64).into()),
+        ("queued_bytes", (stats.queued.bytes as u64).into()),
+        ("delivered", stats.delivered.into()),
+        ("dropped", stats.dropped.total().into()),
+    ]
+}
+
+fn describe(named: &Named, created: bool) -> Value {
+    let subscription = |(_, Interest { pattern, filter, memo })| {
+        let id = ("id", memo.parse::<u32>().unwrap_or(0).into());
+        Value::fields(
+            [("pattern", pattern.into()), id].into_iter().chain(filter.map(|filter| ("filter", filter.into()))),
+        )
+    };
+    let subscriptions = Value::List(named.interests().into_iter().map(subscription).collect());
+    let rest = [("subscriptions", subscriptions), ("created", created.into())];
+    Value::fields(summary(named).into_iter().chain(Pace::of(&named.memo()).fields()).chain(rest))
+}

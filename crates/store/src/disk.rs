@@ -1,0 +1,138 @@
+//! The few things that the store asks of a file system, so that tests can supply one that fails.
+
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+use rustix::fs::FallocateFlags;
+use rustix::io::Errno;
+
+/// A directory of files. Changes to it last only after [`sync`](Self::sync).
+pub trait Disk: Send + Sync {
+    /// What messages call it.
+    fn path(&self) -> &Path;
+    /// Makes it if need be, and takes it for this store alone. If another has it, that is
+    /// [`WouldBlock`](io::ErrorKind::WouldBlock).
+    fn claim(&self) -> io::Result<()>;
+    /// Lets another store claim it.
+    fn release(&self);
+    /// Each file's name and length.
+    fn list(&self) -> io::Result<Vec<(String, u64)>>;
+    /// Opens a file for reading, or with `write`, for writing too, making it if need be.
+    fn open(&self, name: &str, write: bool) -> io::Result<Box<dyn DiskFile>>;
+    /// Renames a file, replacing any called `to`.
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    /// Removes a file.
+    fn remove(&self, name: &str) -> io::Result<()>;
+    /// Makes its list of files last.
+    fn sync(&self) -> io::Result<()>;
+}
+
+/// An open file. Changes to it last only after [`sync`](Self::sync).
+pub trait DiskFile: Send {
+    /// Fills `buffer` from `offset`.
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+    /// Writes all of `bytes` at `offset`.
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    /// Sets the length, with blocks set aside for all of it.
+    fn resize(&self, length: u64) -> io::Result<()>;
+    /// Makes its contents and length last.
+    fn sync(&self) -> io::Result<()>;
+}
+
+/// A real directory.
+pub struct Directory {
+    path: PathBuf,
+    /// Open, and locked, once it has been claimed.
+    handle: Mutex<Option<File>>,
+}
+
+impl Directory {
+    /// The directory at `path`, which need not exist yet.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), handle: Mutex::default() }
+    }
+}
+
+impl Disk for Directory {
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn claim(&self) -> io::Result<()> {
+        let mut claimed = self.handle.lock();
+        if claimed.is_some() {
+            return Ok(());
+        }
+        let path = std::path::absolute(&self.path)?;
+        let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+        DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+        path.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())?;
+        let handle = File::open(&path)?;
+        handle.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => io::Error::new(io::ErrorKind::WouldBlock, "another broker is using it"),
+            TryLockError::Error(error) => error,
+        })?;
+        if fs::read_dir(&path)?.next().is_none() {
+            // One that belongs to somebody else stays as it is. The files are private anyway.
+            let _ = handle.set_permissions(Permissions::from_mode(0o700));
+        }
+        *claimed = Some(handle);
+        Ok(())
+    }
+
+    fn release(&self) {
+        // A child process that has not reached its exec yet shares the handle, so closing is not enough.
+        self.handle.lock().take().into_iter().for_each(|handle| drop(handle.unlock()));
+    }
+
+    fn list(&self) -> io::Result<Vec<(String, u64)>> {
+        let describe = |entry: fs::DirEntry| Ok((entry.file_name().to_string_lossy().into(), entry.metadata()?.len()));
+        fs::read_dir(&self.path)?.map(|entry| describe(entry?)).collect()
+    }
+
+    fn open(&self, name: &str, write: bool) -> io::Result<Box<dyn DiskFile>> {
+        Ok(Box::new(File::options().read(true).write(write).create(write).mode(0o600).open(self.path.join(name))?))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.path.join(from), self.path.join(to))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.path.join(name))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.handle.lock().as_ref().map_or(Ok(()), File::sync_all)
+    }
+}
+
+impl DiskFile for File {
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.read_exact_at(buffer, offset)
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.write_all_at(bytes, offset)
+    }
+
+    fn resize(&self, length: u64) -> io::Result<()> {
+        let before = self.metadata()?.len();
+        self.set_len(length)?;
+        if length <= before {
+            return Ok(());
+        }
+        // A sync then has no blocks to allocate, which made small ones half as fast again.
+        match rustix::fs::fallocate(self, FallocateFlags::KEEP_SIZE, before, length - before) {
+            Err(Errno::OPNOTSUPP) => Ok(()),
+            allocated => Ok(allocated?),
+        }
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+}

@@ -1,0 +1,263 @@
+//! One named subscriber: who it is and what it subscribes to, in memory and as its queue's notes.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::{Arc, Weak};
+
+use bellwire_core::filter::Filter;
+use bellwire_core::subject::{Pattern, SubjectError};
+use bellwire_core::value::Value;
+use bellwire_core::{
+    Identity, Keeping, Location, Overflow, QueueLimits, SourceError, SubscribeError, Subscriber, SubscriberOptions,
+    Subscription,
+};
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::shared::Shared;
+
+/// The most subscriptions of one named subscriber, counting ended ones whose events may be queued.
+const INTERESTS_MAX: usize = 16_384;
+const PROFILE_KEY: &[u8] = b"p";
+const MEMO_KEY: &[u8] = b"m";
+/// Followed by the tag, big-endian.
+const INTEREST_KEY: &[u8] = b"s";
+
+/// What is fixed when a named subscriber is made.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Profile {
+    /// The protocol that it belongs to. Each has its own names.
+    pub kind: String,
+    /// Its name, which may be a secret.
+    pub name: String,
+    /// What logs and dead letters call it.
+    pub label: String,
+    /// Whose permissions apply to its subscriptions.
+    pub identity: Identity,
+    /// Its queue.
+    pub limits: QueueLimits,
+    /// Whether it and its queue are on disk.
+    pub stored: bool,
+}
+
+/// A profile in the format.
+#[derive(Serialize, Deserialize)]
+struct StoredProfile {
+    kind: String,
+    name: String,
+    label: String,
+    user: Option<String>,
+    /// With none, it was on this machine.
+    address: Option<IpAddr>,
+    events_max: Option<usize>,
+    bytes_max: usize,
+}
+
+/// A subscription that can be written down.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Interest {
+    /// The subjects.
+    pub pattern: String,
+    /// Which events it wants of those.
+    pub filter: Option<String>,
+    /// Whatever its protocol needs to know of it.
+    pub memo: String,
+}
+
+/// Why a named subscriber cannot have a subscription.
+#[derive(Debug, thiserror::Error)]
+pub enum InterestError {
+    /// The pattern is not valid.
+    #[error(transparent)]
+    Pattern(#[from] SubjectError),
+    /// The filter has a mistake.
+    #[error(transparent)]
+    Filter(#[from] SourceError),
+    /// It has too many.
+    #[error("a named subscriber is limited to {INTERESTS_MAX} subscriptions")]
+    TooMany,
+    /// The core refused it.
+    #[error(transparent)]
+    Refused(#[from] SubscribeError),
+}
+
+impl Interest {
+    /// Checks the pattern and compiles the filter.
+    pub fn compile(&self) -> Result<Subscription, InterestError> {
+        let filter = self.filter.as_deref().map(Filter::new).transpose()?;
+        Ok(Subscription { filter: filter.map(|filter| Arc::new(filter) as _), ..Pattern::new(&self.pattern)?.into() })
+    }
+}
+
+/// A subscriber that outlives its connections. Clones are the same one.
+///
+/// Changes take effect at once, and are on disk by the next [`Store::sync`](crate::Store::sync).
+/// Closing its [`subscriber`](Self::subscriber) removes it.
+#[derive(Clone)]
+pub struct Named(Arc<Inner>);
+
+struct Inner {
+    store: Weak<Shared>,
+    queue: u64,
+    profile: Profile,
+    subscriber: Subscriber,
+    state: Mutex<State>,
+}
+
+struct State {
+    memo: Value,
+    /// By tag. An ended one stays while its events may be queued.
+    interests: BTreeMap<u32, Interest>,
+    ended: std::collections::BTreeSet<u32>,
+    tags: HashMap<Interest, u32>,
+}
+
+fn encode(value: &impl Serialize) -> Option<Vec<u8>> {
+    postcard::to_allocvec(value).ok()
+}
+
+impl Named {
+    pub(crate) fn new(store: &Arc<Shared>, queue: u64, profile: Profile, memo: Value) -> Self {
+        let options = SubscriberOptions {
+            identity: profile.identity.clone(),
+            queue: profile.limits,
+            outlives_broker: profile.stored,
+            ..SubscriberOptions::new(profile.label.as_str())
+        };
+        let subscriber =
+            store.hub.named_subscriber(options, Keeping { keeper: store.clone(), queue, stored: profile.stored });
+        let (interests, ended, tags) = Default::default();
+        let state = Mutex::new(State { memo, interests, ended, tags });
+        Self(Arc::new(Inner { store: Arc::downgrade(store), queue, profile, subscriber, state }))
+    }
+
+    /// Makes the one that `notes` describe, unless they are not valid.
+    pub(crate) fn restore(store: &Arc<Shared>, queue: u64, notes: &BTreeMap<Vec<u8>, Vec<u8>>) -> Option<Self> {
+        let StoredProfile { kind, name, label, user, address, events_max, bytes_max } =
+            postcard::from_bytes(notes.get(PROFILE_KEY)?).ok()?;
+        let identity =
+            Identity { user: user.map(Into::into), location: address.map_or(Location::UnixSocket, Location::Network) };
+        let limits = QueueLimits { events: events_max, bytes: bytes_max, overflow: Overflow::Reject };
+        let memo = Value::from_json(notes.get(MEMO_KEY)?).ok()?;
+        let named = Self::new(store, queue, Profile { kind, name, label, identity, limits, stored: true }, memo);
+        let mut state = named.0.state.lock();
+        for (tag, note) in notes.iter().filter_map(|(key, note)| Some((key.strip_prefix(INTEREST_KEY)?, note))) {
+            let tag = u32::from_be_bytes(tag.try_into().ok()?);
+            let (interest, live): (Interest, bool) = postcard::from_bytes(note).ok()?;
+            if !live {
+                state.ended.insert(tag);
+            } else if let Err(error) =
+                interest.compile().and_then(|wanted| Ok(named.subscriber().subscribe(tag, wanted)?))
+            {
+                log::warn!(
+                    "{}: its subscription to {:?} is not in force: {error}",
+                    named.profile().label,
+                    interest.pattern
+                );
+            }
+            state.tags.insert(interest.clone(), tag);
+            state.interests.insert(tag, interest);
+        }
+        drop(state);
+        Some(named)
+    }
+
+    /// Writes a new one's first notes.
+    pub(crate) fn save(&self, store: &Shared) {
+        let Profile { kind, name, label, identity, limits, stored: true } = self.0.profile.clone() else { return };
+        let address = if let Location::Network(address) = identity.location { Some(address) } else { None };
+        let (user, events_max, bytes_max) = (identity.user.as_deref().map(Into::into), limits.events, limits.bytes);
+        let profile = encode(&StoredProfile { kind, name, label, user, address, events_max, bytes_max });
+        let memo = self.memo().to_string().into();
+        store.change(|catalog| {
+            catalog.note(self.0.queue, PROFILE_KEY.into(), profile, true);
+            catalog.note(self.0.queue, MEMO_KEY.into(), Some(memo), false);
+        });
+    }
+
+    /// What was fixed when it was made.
+    pub fn profile(&self) -> &Profile {
+        &self.0.profile
+    }
+
+    /// The core's subscriber, to attach to, acknowledge through, count or close.
+    pub fn subscriber(&self) -> &Subscriber {
+        &self.0.subscriber
+    }
+
+    /// Whatever its protocol keeps with it, such as a callback address. It is stored as JSON.
+    pub fn memo(&self) -> Value {
+        self.0.state.lock().memo.clone()
+    }
+
+    /// Replaces the memo.
+    pub fn set_memo(&self, memo: Value) {
+        let mut state = self.0.state.lock();
+        self.note(MEMO_KEY.into(), Some(memo.to_string().into()));
+        state.memo = memo;
+    }
+
+    /// Its subscriptions, with their tags, oldest first.
+    pub fn interests(&self) -> Vec<(u32, Interest)> {
+        let state = self.0.state.lock();
+        let live = state.interests.iter().filter(|(tag, _)| !state.ended.contains(tag));
+        live.map(|(&tag, interest)| (tag, interest.clone())).collect()
+    }
+
+    /// The subscription that a queued event's tag stands for, though it may have ended.
+    pub fn interest(&self, tag: u32) -> Option<Interest> {
+        self.0.state.lock().interests.get(&tag).cloned()
+    }
+
+    /// The tag of a subscription that is in force.
+    pub fn tag_of(&self, interest: &Interest) -> Option<u32> {
+        let state = self.0.state.lock();
+        state.tags.get(interest).copied().filter(|tag| !state.ended.contains(tag))
+    }
+
+    /// Adds a subscription, unless it has that very one. Returns its tag.
+    pub fn subscribe(&self, interest: Interest) -> Result<u32, InterestError> {
+        let state = &mut *self.0.state.lock();
+        let tag = match state.tags.get(&interest) {
+            Some(tag) if !state.ended.contains(tag) => return Ok(*tag),
+            Some(&tag) => tag,
+            None => {
+                let next = state.interests.last_key_value().map_or(Some(0), |(tag, _)| tag.checked_add(1));
+                while (state.interests.len() >= INTERESTS_MAX || self.subscriber().queued().events == 0)
+                    && let Some(oldest) = state.ended.pop_first()
+                {
+                    state.interests.remove(&oldest).map(|interest| state.tags.remove(&interest));
+                    self.note(key_of(oldest), None);
+                }
+                next.filter(|_| state.interests.len() < INTERESTS_MAX).ok_or(InterestError::TooMany)?
+            }
+        };
+        self.subscriber().subscribe(tag, interest.compile()?)?;
+        self.note(key_of(tag), encode(&(&interest, true)));
+        state.ended.remove(&tag);
+        state.tags.insert(interest.clone(), tag);
+        state.interests.insert(tag, interest);
+        Ok(tag)
+    }
+
+    /// Ends a subscription. Its queued events stay queued.
+    pub fn unsubscribe(&self, tag: u32) {
+        let state = &mut *self.0.state.lock();
+        if let Some(interest) = state.interests.get(&tag) {
+            self.subscriber().unsubscribe(tag);
+            self.note(key_of(tag), encode(&(interest, false)));
+            state.ended.insert(tag);
+        }
+    }
+
+    fn note(&self, key: Vec<u8>, value: Option<Vec<u8>>) {
+        if let Some(store) = self.0.store.upgrade().filter(|_| self.0.profile.stored) {
+            store.change(|catalog| catalog.note(self.0.queue, key, value, false));
+        }
+    }
+}
+
+fn key_of(tag: u32) -> Vec<u8> {
+    [INTEREST_KEY, &tag.to_be_bytes()].concat()
+}

@@ -1,0 +1,240 @@
+//! The thread that writes: whatever arrives during one sync shares the next.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bellwire_core::{Consignment, Keeper, Load, StorageError};
+use foldhash::HashMap;
+
+use crate::catalog::{Catalog, Change};
+use crate::encoder::{Encoder, Head};
+use crate::recovery::{segment_name, segment_number};
+use crate::shared::{Group, Shared};
+use crate::state_file;
+
+/// Changes that nobody waits for, such as acknowledgements, are written within this time.
+const CHANGES_DELAY: Duration = Duration::from_millis(100);
+/// How soon space is given back, and a failed disk tried again.
+const TIDY_DELAY: Duration = Duration::from_millis(500);
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+const SEGMENT_BYTES: std::ops::RangeInclusive<u64> = 64 << 10..=32 << 20;
+
+pub(crate) struct Writer<'a> {
+    pub(crate) shared: &'a Shared,
+    /// A segment is never written to again after a restart or a failure, since what lies beyond
+    /// its last good record is unknown.
+    pub(crate) head: Option<Head>,
+    /// Whether the log may lack some of the catalog's changes.
+    pub(crate) behind: bool,
+    /// A segment that was made for a state file that could not be written, and so is still empty.
+    unused: Option<u64>,
+    pub(crate) segment_bytes: u64,
+    /// Whether events have been refused for want of room since the last tidying.
+    pub(crate) short_of_room: bool,
+    /// Segments that were found too full to be worth emptying, with the bytes that queues had in them.
+    pub(crate) dense: HashMap<u64, u64>,
+    last_complaint: Option<Instant>,
+}
+
+pub(crate) fn run(shared: &Shared) {
+    let mut writer = Writer {
+        shared,
+        head: None,
+        behind: false,
+        unused: None,
+        segment_bytes: (shared.options.disk_limit / 16).clamp(*SEGMENT_BYTES.start(), *SEGMENT_BYTES.end()),
+        short_of_room: false,
+        dense: HashMap::default(),
+        last_complaint: None,
+    };
+    let (mut write_at, mut tidy_at) = (None, None);
+    loop {
+        let stopping = writer.wait(&mut write_at, tidy_at);
+        let now = Instant::now();
+        let with_changes = write_at.take_if(|at| *at <= now).is_some() || stopping;
+        let rolled = writer.commit(with_changes);
+        let urgent = (rolled || writer.short_of_room) && shared.catalog.lock().freed > 0;
+        if tidy_at.take_if(|at| *at <= now).is_some() || urgent || stopping {
+            let tidied = writer.tidy(stopping);
+            let _ = tidied.map_err(|error| writer.fail(&error));
+        }
+        if stopping {
+            return;
+        }
+        if tidy_at.is_none() && (writer.behind || shared.catalog.lock().freed > 0) {
+            tidy_at = Some(now + TIDY_DELAY);
+        }
+    }
+}
+
+impl Writer<'_> {
+    /// Waits for something to commit, or for a deadline. Returns whether the store is stopping.
+    fn wait(&self, write_at: &mut Option<Instant>, tidy_at: Option<Instant>) -> bool {
+        let worker = &self.shared.writer;
+        let mut work = worker.inbox.lock();
+        loop {
+            if std::mem::take(&mut work.to_do.has_changes) {
+                write_at.get_or_insert_with(|| Instant::now() + CHANGES_DELAY);
+            }
+            if work.stopping || work.to_do.events_stored.is_some() || work.to_do.changes_stored.is_some() {
+                return work.stopping;
+            }
+            match write_at.iter().copied().chain(tidy_at).min() {
+                Some(deadline) if worker.bell.wait_until(&mut work, deadline).timed_out() => return false,
+                Some(_) => {}
+                None => worker.bell.wait(&mut work),
+            }
+        }
+    }
+
+    /// Writes what has gathered, and tells those who wait. Returns whether that began a new segment.
+    fn commit(&mut self, with_changes: bool) -> bool {
+        let shared = self.shared;
+        // Publishers hold this lock while they publish, so each mark goes with its events.
+        let mut sequences = shared.sequences.lock();
+        let group = {
+            let group = &mut shared.writer.inbox.lock().to_do;
+            std::mem::replace(group, Group { has_changes: group.has_changes, ..Group::default() })
+        };
+        let Group { consignments, bytes, events_stored, changes_stored, .. } = group;
+        let has_room = bytes == 0 || shared.catalog.lock().disk_bytes() + bytes as u64 <= shared.options.disk_limit;
+        let marks = if has_room && (bytes > 0 || with_changes) { sequences.take_changes() } else { Vec::new() };
+        drop(sequences);
+        let events = if has_room { &consignments[..] } else { &[] };
+        let head_before = self.head.as_ref().map(|head| head.number);
+        let written = self.write(events, marks).map_err(|error| self.fail(&error));
+        let stored = written.and(if has_room { Ok(()) } else { Err(StorageError::Limit) });
+        if let Err(error) = stored {
+            consignments.iter().for_each(|consignment| consignment.fail(error));
+            self.short_of_room |= matches!(error, StorageError::Limit | StorageError::DiskFull);
+        }
+        events_stored.into_iter().for_each(|commit| commit.end(stored));
+        // The state file has room set aside, so on a full disk it can take what the log cannot.
+        let mut save_anyway = || self.checkpoint(true).map_err(|error| self.fail(&error));
+        changes_stored.into_iter().for_each(|commit| commit.end(written.or_else(|_| save_anyway())));
+        if let Some(head) = self.head.as_mut().filter(|_| !events.is_empty())
+            && let Err(error) = head.end_commit()
+        {
+            self.fail(&error);
+        }
+        self.head.as_ref().map(|head| head.number) != head_before
+    }
+
+    fn write(&mut self, events: &[Arc<Consignment>], marks: Vec<Change>) -> io::Result<()> {
+        let shared = self.shared;
+        if events.is_empty() && marks.is_empty() && !self.behind && !shared.catalog.lock().has_unwritten() {
+            return Ok(());
+        }
+        let head = self.head_with_room()?;
+        let changes = shared.catalog.lock().take_changes();
+        if events.is_empty() && marks.is_empty() && changes.is_empty() {
+            return Ok(());
+        }
+        head.write_changes(&changes)?;
+        head.write_changes(&marks)?;
+        let mut encoder = Encoder::new(head);
+        encoder.write_new(events.iter().map(|consignment| &**consignment), shared.now(), &shared.catalog)?;
+        let Encoder { tips, additions, .. } = encoder;
+        head.end_commit()?;
+        head.sync()?;
+        let mut catalog = shared.catalog.lock();
+        catalog.segments.insert(head.number, head.length);
+        additions.into_iter().for_each(|addition| catalog.add(addition));
+        marks.into_iter().for_each(|mark| catalog.replay(mark));
+        drop(catalog);
+        for ((queue, _), tip) in tips {
+            shared.subscriber(queue).into_iter().for_each(|subscriber| subscriber.stored(tip.next, Load::default()));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn head_with_room(&mut self) -> io::Result<&mut Head> {
+        if self.head.as_ref().is_none_or(|head| u64::from(head.length) >= self.segment_bytes) {
+            self.checkpoint(true)?;
+        }
+        self.head.as_mut().ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+
+    /// Writes the state file, which then needs only the segments that have unsettled events, and
+    /// removes the others. With `roll`, or with no head, writing goes on in a new segment.
+    pub(crate) fn checkpoint(&mut self, roll: bool) -> io::Result<()> {
+        let (shared, disk) = (self.shared, self.shared.disk());
+        if shared.catalog.lock().head == 0 {
+            self.create()?;
+        }
+        let (number, salt) = {
+            let catalog = shared.catalog.lock();
+            (catalog.head, catalog.salt)
+        };
+        if let Some(head) = &mut self.head {
+            head.sync()?;
+            shared.catalog.lock().segments.insert(head.number, head.length);
+        }
+        if roll || self.head.is_none() {
+            let number = *self.unused.get_or_insert(number + 1);
+            let file = disk.open(&segment_name(number), true)?;
+            disk.sync()?;
+            let ahead = (self.segment_bytes / 8).min(1 << 20);
+            self.head = Some(Head::new(number, file, salt, ahead));
+        }
+        let (state, kept) = {
+            let sequences = shared.sequences.lock();
+            let catalog = &mut *shared.catalog.lock();
+            catalog.marks.retain(|publisher, _| sequences.knows(publisher));
+            drop(sequences);
+            catalog.head = self.head.as_ref().map_or(number, |head| head.number);
+            catalog.segments.entry(catalog.head).or_default();
+            let extents = catalog.lanes().flat_map(|(_, lane)| &lane.extents);
+            let kept: foldhash::HashSet<_> = extents.map(|extent| extent.segment).chain([catalog.head]).collect();
+            catalog.segments.retain(|number, _| kept.contains(number));
+            catalog.take_changes();
+            (state_file::encode(catalog)?, catalog.segments.clone())
+        };
+        state_file::replace(disk, &state)?;
+        (self.behind, self.unused) = (false, None);
+        drop(shared.segments_in_use.write());
+        let head = self.head.as_ref().map(|head| head.number);
+        for (name, found) in disk.list()? {
+            match segment_number(&name).filter(|&number| Some(number) != head).map(|number| kept.get(&number)) {
+                Some(None) => disk.remove(&name)?,
+                Some(Some(&length)) if found > length.into() => disk.open(&name, true)?.resize(length.into())?,
+                _ => {}
+            }
+        }
+        self.dense.retain(|number, _| kept.contains_key(number));
+        // What is stored is whole without it.
+        let _ = state_file::reserve(disk, state.len());
+        Ok(())
+    }
+
+    /// Starts a store in a directory that had none when the broker started.
+    fn create(&mut self) -> io::Result<()> {
+        let disk = self.shared.disk();
+        disk.claim()?;
+        let salt = self.shared.catalog.lock().salt;
+        let empty = state_file::encode(&Catalog::new(salt))?;
+        if let Some((_, length)) = disk.list()?.into_iter().find(|(name, _)| name == state_file::NAME) {
+            let mut found = vec![0; empty.len()];
+            if length != empty.len() as u64
+                || disk.open(state_file::NAME, false)?.read(0, &mut found).is_err()
+                || found != empty
+            {
+                return Err(io::Error::other("another broker has used it since this one started; restart this one"));
+            }
+        }
+        state_file::replace(disk, &empty)
+    }
+
+    pub(crate) fn fail(&mut self, error: &io::Error) -> StorageError {
+        (self.head, self.behind) = (None, true);
+        if self.last_complaint.is_none_or(|last| last.elapsed() >= COMPLAINT_INTERVAL) {
+            self.last_complaint = Some(Instant::now());
+            log::error!("cannot write to the data directory {}: {error}", self.shared.disk().path().display());
+        }
+        match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => StorageError::DiskFull,
+            _ => StorageError::Failed,
+        }
+    }
+}
