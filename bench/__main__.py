@@ -3,7 +3,7 @@
 import argparse
 import re
 
-from bench import corba, lwes, nats
+from bench import corba, durable, lwes, nats
 from bench.harness import Options
 
 SUITES = {
@@ -12,6 +12,7 @@ SUITES = {
     "nats": nats.run,
     "embedded": nats.embedded,
     "lwes": lwes.run,
+    "durable": durable.run,
 }
 
 

@@ -81,7 +81,8 @@ pub(crate) fn recover(disk: &dyn Disk, accept_damage: bool) -> Result<Option<Cat
     }
     catalog.queues.retain(|_, queue| !queue.notes.is_empty());
     catalog.take_changes();
-    catalog.freed = 0;
+    // The last run may have ended before it tidied.
+    catalog.freed = 1;
     Ok(Some(catalog))
 }
 

@@ -30,6 +30,10 @@ fn the_example_shows_the_true_defaults_however_it_is_saved() {
         let mut shown = load(&text).unwrap();
         assert_eq!((shown.corba.more_channels.len(), shown.hub.routes.len(), shown.hub.queue_rules.len()), (1, 2, 1));
         assert_eq!(shown.lwes.listen, Some(HostPort::loopback(bellwire::lwes::broker::DEFAULT_PORT)));
+        assert_eq!(
+            (shown.store.disk_limit, shown.store.named_max),
+            (defaults.store.disk_limit, defaults.store.named_max)
+        );
         shown.corba.more_channels.clear();
         assert_eq!((&shown.corba, &shown.nats, &shown.shell), (&defaults.corba, &defaults.nats, &defaults.shell));
         assert_eq!(
@@ -49,7 +53,9 @@ fn the_example_shows_every_key() {
         "[nats.queue]",
         "[lwes]",
         "[[lwes.emit]]\nsubject='a'\nto='127.0.0.1:1'",
+        "[store]",
         "[corba]",
+        "[corba.gateway]",
         "[corba.channels.x]",
         "[[queues]]\nsubject='a'",
         "[[routes]]\nfrom='a'\nto='b'",

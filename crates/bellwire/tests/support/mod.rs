@@ -30,8 +30,11 @@ pub fn interop(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../interop").join(path)
 }
 
+/// The program, kept away from the user's own data directory.
 pub fn bellwire() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_bellwire"))
+    let mut command = Command::new(env!("CARGO_BIN_EXE_bellwire"));
+    command.env("XDG_STATE_HOME", Path::new(env!("CARGO_TARGET_TMPDIR")).join("state"));
+    command
 }
 
 /// Runs `command` to a successful end, and returns its output.

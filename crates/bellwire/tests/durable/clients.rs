@@ -1,0 +1,136 @@
+//! The three ways to be a durable subscriber: the Rust client, the command, and any NATS client.
+
+use std::process::Command;
+use std::sync::mpsc;
+
+use bellwire::client::Verdict;
+
+use super::support::interop;
+use super::*;
+
+#[test]
+fn the_official_python_client_needs_nothing_but_requests_and_replies() {
+    let (broker, _directory) = embedded(|_| ());
+    let mut python = Command::new(interop("../target/interop/python/bin/python"));
+    python.arg(interop("nats/durable.py")).arg(format!("nats://{}", broker.nats_address().unwrap()));
+    assert_eq!(output_of(&mut python), "away\nredelivery\nverdicts\nduplicates\nerrors\n");
+}
+
+#[test]
+fn a_callback_that_returns_false_gets_the_message_again_with_its_ids_and_reply_subject() {
+    let (broker, _directory) = embedded(|_| ());
+    let (worker, asker, (sender, calls)) = (client(&broker), client(&broker), mpsc::channel());
+    worker.on_event(|_, _| true);
+    let answer = move |client: &Client, message: &bellwire::client::Message| {
+        sender.send((message.number(), message.is_redelivered(), message.subscription_ids().to_vec())).unwrap();
+        message.is_redelivered() && client.reply(message, "done").is_ok()
+    };
+    worker.on_subscription(7, answer).unwrap();
+    let durable =
+        Durable::new("work").subscribe(Subscription::new("jobs.*").id(7)).subscribe(Subscription::new("jobs.>").id(8));
+    worker.open_durable(durable.ack_wait(Duration::from_millis(50))).unwrap();
+    worker.dispatcher().set_threaded(true).unwrap();
+    assert_eq!(asker.request("jobs.a", "x", PATIENCE).unwrap().body(), b"done");
+    let (first, second) = (calls.recv().unwrap(), calls.recv().unwrap());
+    assert_eq!((first.0, first.1, second.0, second.1), (Some(1), false, Some(1), true));
+    assert!(second.2 == [7, 8] || second.2 == [8, 7]);
+    eventually("it is acknowledged", || queued(&asker, "work") == 0);
+    worker.dispatcher().set_threaded(false).unwrap();
+}
+
+#[test]
+fn a_second_client_takes_over_and_the_first_is_told() {
+    let (broker, _directory) = embedded(|_| ());
+    let (first, second) = (client(&broker), client(&broker));
+    first.open_durable(Durable::new("q").subscribe("a")).unwrap();
+    ["1", "2"].iter().for_each(|body| first.publish("a", body).unwrap());
+    assert_eq!((bodies(&first, 1), first.receive(PATIENCE).unwrap().body()), (vec!["1".into()], &b"2"[..]));
+    first.flush(PATIENCE).unwrap();
+    second.open_durable(Durable::new("q")).unwrap();
+    assert!(matches!(first.receive(PATIENCE), Err(Error::Detached(why)) if why.contains("taken over")));
+    let again = second.receive(PATIENCE).unwrap();
+    second.judge(&again, Verdict::Never).unwrap();
+    second.flush(PATIENCE).unwrap();
+    assert_eq!((again.body(), broker.hub().dropped().get(DropReason::Refused)), (&b"2"[..], 1));
+    first.delete_durable("q").unwrap();
+    assert!(matches!(second.receive(PATIENCE), Err(Error::Detached(why)) if why.contains("deleted")));
+}
+
+#[test]
+fn priorities_times_to_live_and_other_protocols_types_survive_a_restart() {
+    let (broker, directory) = embedded(|_| ());
+    let publisher = client(&broker);
+    leave_durable(&publisher, "q", ">");
+    let mut supplier = support::omniorb::omniorb(&broker.corba().unwrap().ior(), "");
+    let samples = output_of(supplier.args(["supply", "common_long"]));
+    publisher.publish("a", Outgoing::new("stale").time_to_live(Duration::from_millis(1))).unwrap();
+    publisher.publish("a", Outgoing::new("urgent").priority(9)).unwrap();
+    publisher.publish("a", "last").unwrap();
+    publisher.close().unwrap();
+    broker.stop();
+    let broker = Broker::start(Config::default().with_data_dir(directory.path())).unwrap();
+    let subscriber = client(&broker);
+    subscriber.attach_durable("q").unwrap();
+    let [urgent, typed, last] = [(); 3].map(|()| subscriber.receive(PATIENCE).unwrap());
+    assert_eq!(
+        (urgent.body(), typed.value(), last.body()),
+        (&b"urgent"[..], Ok(Value::I32(-7)), &b"last"[..]),
+        "{samples}"
+    );
+    assert_eq!(broker.hub().dropped().get(DropReason::Expired), 1);
+}
+
+#[test]
+fn one_that_stays_away_past_its_timeout_is_deleted() {
+    let (broker, _directory) = embedded(|_| ());
+    let (client, onlooker) = (client(&broker), client(&broker));
+    onlooker.subscribe("$BW.dead.>").unwrap();
+    let handle = client.open_durable(Durable::new("q").subscribe("a").timeout(QUIET)).unwrap();
+    client.publish("a", "unread").unwrap();
+    std::thread::sleep(2 * QUIET);
+    assert_eq!(queued(&client, "q"), 1);
+    client.unsubscribe(handle);
+    let letter = onlooker.receive(PATIENCE).unwrap();
+    assert_eq!((letter.body(), letter.header("Bellwire-Drop-Reason")), (&b"unread"[..], Some("unreachable".into())));
+    assert_eq!(client.list_durables().unwrap(), []);
+}
+
+#[test]
+fn with_no_data_directory_only_memory_is_offered() {
+    let broker = Broker::start(Config::default()).unwrap();
+    let client = client(&broker);
+    assert!(
+        matches!(client.open_durable(Durable::new("q")), Err(Error::Server(why)) if why.contains("no data directory"))
+    );
+    client.unsubscribe(client.open_durable(Durable::new("q").subscribe("a").in_memory()).unwrap());
+    client.publish("a", "kept").unwrap();
+    client.attach_durable("q").unwrap();
+    assert_eq!(bodies(&client, 1), ["kept"]);
+}
+
+#[test]
+fn the_command_goes_on_where_it_stopped_in_the_users_state_directory() {
+    let home = tempdir().unwrap();
+    let start = || {
+        let arguments = ["serve", "--nats", "127.0.0.1:0", "--corba", "127.0.0.1:0"];
+        Server::of(Process::start(bellwire().args(arguments).env_remove("XDG_STATE_HOME").env("HOME", home.path())))
+    };
+    let run =
+        |server: &Server, words: &str| output_of(bellwire().args(words.split(' ')).args(["--server", &server.nats]));
+    let (server, directory) = (start(), home.path().join(".local/state/bellwire"));
+    run(&server, "pub a.b unwanted");
+    assert!(!directory.exists());
+    assert_eq!(run(&server, "sub a.> --durable mine --count 0"), "");
+    (1..=4).for_each(|number| _ = run(&server, &format!("pub a.b {number}")));
+    assert_eq!(run(&server, "sub a.> --durable mine --count 1"), "{\"subject\":\"a.b\",\"body\":1}\n");
+    assert!(directory.join("state").exists());
+    drop(server);
+    let server = start();
+    assert_eq!(
+        run(&server, "sub a.> --durable mine --count 2"),
+        "{\"subject\":\"a.b\",\"body\":2}\n{\"subject\":\"a.b\",\"body\":3}\n"
+    );
+    assert!(run(&server, "durable list").starts_with(r#"{"name":"mine","storage":"disk","#));
+    assert!(run(&server, "durable info mine").contains(r#""queued":1,"#));
+    assert_eq!(run(&server, "durable delete mine") + &run(&server, "durable list"), "");
+}

@@ -1,0 +1,203 @@
+//! What a named subscriber's queue does, in memory and on disk alike.
+
+use bellwire_core::{Format, SubscriberOptions, Via};
+
+use super::*;
+
+fn both_ways(test: impl Fn(&Rig, Profile)) {
+    for stored in [false, true] {
+        test(&Rig::on(&FaultyDisk::new()), Rig::profile("q", stored));
+    }
+}
+
+fn take_exactly(inbox: &mut Inbox, count: usize) -> Vec<(u64, String)> {
+    let mut taken = Vec::new();
+    while taken.len() < count {
+        taken.extend(take(inbox, Load { events: count - taken.len(), bytes: usize::MAX }));
+    }
+    taken
+}
+
+fn bodies(taken: Vec<(u64, String)>) -> Vec<String> {
+    taken.into_iter().map(|(_, body)| body).collect()
+}
+
+#[test]
+fn the_next_inbox_gets_what_the_last_left_unacknowledged() {
+    both_ways(|rig, profile| {
+        let named = rig.create(profile, &["a"]);
+        rig.publish("a", numbers(1..7));
+        let mut first = named.subscriber().attach(None);
+        assert_eq!(take_exactly(&mut first, 5)[4], (5, "5".into()));
+        assert!(named.subscriber().judge(2, Verdict::HandledThrough) && named.subscriber().judge(4, Verdict::Handled));
+        assert!(!named.subscriber().judge(4, Verdict::Handled) && !named.subscriber().judge(6, Verdict::Handled));
+        let mut second = named.subscriber().attach(None);
+        assert_eq!(block_on(poll_fn(|context| first.poll_take(context, EVERYTHING))), Err(DropReason::Replaced));
+        drop(first);
+        block_on(poll_fn(|context| second.poll_take(context, EVERYTHING))).unwrap();
+        let again: Vec<_> =
+            second.parcel().iter().map(|delivery| (delivery.number(), delivery.sent_before())).collect();
+        assert_eq!(again, [(3, 1), (5, 1), (6, 0)]);
+        assert_balanced(&named);
+    });
+}
+
+#[test]
+fn higher_priorities_come_first_and_expired_events_never() {
+    both_ways(|rig, profile| {
+        let (named, mut dead) = (rig.create(profile, &["a"]), rig.dead_letters());
+        let sent = [
+            ("", "usual 1"),
+            ("Bellwire-Priority: 0\r\n", "lowest"),
+            ("bellwire-ttl-ms: 1\r\n", "stale"),
+            ("Bellwire-Priority: 9\r\n", "highest 1"),
+            ("Bellwire-Ttl-Ms: 600000\r\n", "usual 2"),
+            ("Bellwire-Priority: 9\r\n", "highest 2"),
+        ];
+        let mut batch = Batch::default();
+        sent.iter().for_each(|(headers, body)| {
+            batch.push(Event { headers: headers.as_bytes(), ..Event::new("a", body) }).unwrap()
+        });
+        block_on(rig.send(batch)).unwrap();
+        std::thread::sleep(Duration::from_millis(5));
+        assert_eq!(drain(&named), ["highest 1", "highest 2", "usual 1", "usual 2", "lowest"]);
+        assert_eq!(bodies(take(&mut dead, EVERYTHING)), ["stale"]);
+        assert_eq!(named.subscriber().stats().dropped.get(DropReason::Expired), 1);
+        assert_balanced(&named);
+    });
+}
+
+#[test]
+fn a_window_holds_back_and_an_event_that_is_always_passed_over_is_given_up() {
+    both_ways(|rig, profile| {
+        let (named, mut dead) = (rig.create(profile, &["a"]), rig.dead_letters());
+        rig.publish("a", numbers(1..30));
+        let window = Window { limit: Load { events: 2, bytes: usize::MAX }, ack_wait: Some(Duration::from_millis(1)) };
+        let mut inbox = named.subscriber().attach(Some(window));
+        // With nothing acknowledged, it is the receiver that is at fault, and nothing is given up.
+        for _ in 0..15 {
+            assert_eq!(bodies(take(&mut inbox, EVERYTHING)), ["1", "2"]);
+            eventually("they are overdue", || inbox.resend_overdue().is_none());
+        }
+        for next in 2..12 {
+            assert_eq!(bodies(take(&mut inbox, EVERYTHING)), ["1".into(), next.to_string()]);
+            named.subscriber().judge(next, Verdict::Handled);
+            eventually("it is overdue", || inbox.resend_overdue().is_none());
+        }
+        assert_eq!(bodies(take(&mut dead, EVERYTHING)), ["1"]);
+        assert_eq!(drain(&named), numbers(12..30));
+        assert_balanced(&named);
+    });
+}
+
+#[test]
+fn a_full_queue_drops_for_itself_alone_and_holds_nobody_up() {
+    both_ways(|rig, mut profile| {
+        profile.limits.events = Some(3);
+        let (small, large) = (rig.create(profile, &["a"]), rig.durable("large", &["a"]));
+        rig.publish("a", numbers(0..5));
+        assert_eq!(small.subscriber().stats().dropped.get(DropReason::QueueFull), 2);
+        assert_eq!((drain(&small), drain(&large)), (numbers(0..3), numbers(0..5)));
+    });
+}
+
+#[test]
+fn closing_drops_the_whole_queue_as_dead_letters_and_frees_the_name() {
+    both_ways(|rig, profile| {
+        let (named, mut dead) = (rig.create(profile.clone(), &["a"]), rig.dead_letters());
+        let sent: Vec<_> = (0..3000).map(|number| format!("{number:600}")).collect();
+        rig.publish("a", &sent);
+        let mut inbox = named.subscriber().attach(None);
+        take_exactly(&mut inbox, 10);
+        named.subscriber().judge(1, Verdict::Handled);
+        named.subscriber().close(DropReason::Disconnected);
+        assert_eq!(named.subscriber().stats().dropped.get(DropReason::Disconnected), 2999);
+        assert_eq!(bodies(take_exactly(&mut dead, 2999)), sent[1..]);
+        assert_eq!(drain(&rig.create(profile, &["a"])), [""; 0]);
+        assert_balanced(&named);
+    });
+}
+
+#[test]
+fn an_event_comes_back_from_disk_with_all_its_parts_and_so_does_its_subscriber() {
+    let disk = FaultyDisk::new();
+    let format = Format { codec: 7, variant: 0x1234 };
+    let event = Event {
+        subject: b"a.b",
+        reply: b"r",
+        headers: b"K: v\r\n",
+        via: Via(&[[1; 8], [2; 8]]),
+        format,
+        body: b"\0\xFF",
+    };
+    let filtered = Interest { pattern: "n".into(), filter: Some("x > 1".into()), memo: "m".into() };
+    let rig = Rig::on(&disk);
+    let named = rig.durable("q", &["a.*", "ended"]);
+    named.subscribe(filtered.clone()).unwrap();
+    named.set_memo(Value::fields([("where", "here".into())]));
+    block_on(rig.send(Batch::of(event).unwrap())).unwrap();
+    rig.publish("ended", ["kept"]);
+    named.unsubscribe(1);
+    rig.durable("deleted", &["a.*"]).subscriber().close(DropReason::Disconnected);
+    block_on(rig.store.sync(&named)).unwrap();
+    let killed = disk.after_kill();
+    drop(rig);
+    for disk in [disk, killed] {
+        let rig = Rig::on(&disk);
+        let named = rig.find("q");
+        assert_eq!(
+            (rig.store.all("test").len(), named.profile()),
+            (1, &Profile { identity: named.profile().identity.clone(), ..Rig::profile("q", true) })
+        );
+        assert_eq!(
+            (named.memo().to_string(), named.interests().pop()),
+            (r#"{"where":"here"}"#.into(), Some((2, filtered.clone())))
+        );
+        rig.publish("ended", ["lost"]);
+        rig.publish("n", [r#"{"x":1}"#, r#"{"x":2}"#]);
+        let mut inbox = named.subscriber().attach(None);
+        block_on(poll_fn(|context| inbox.poll_take(context, EVERYTHING))).unwrap();
+        assert_eq!(inbox.parcel().first().unwrap().event(), event);
+        inbox.delivered(1);
+        assert_eq!(drain(&named), ["kept", r#"{"x":2}"#]);
+        assert_eq!(named.interest(1).unwrap().pattern, "ended");
+    }
+}
+
+#[test]
+fn an_event_is_stored_before_it_is_acknowledged_though_its_channel_is_held() {
+    let disk = FaultyDisk::new();
+    let rig = Rig::on(&disk);
+    rig.durable("q", &["a"]);
+    let queue = QueueLimits { events: Some(1), ..QueueLimits::default() };
+    let mut stalled = rig.hub.subscriber(SubscriberOptions { queue, ..SubscriberOptions::new("stalled") });
+    stalled.subscriber().subscribe(0, bellwire_core::subject::Pattern::new("a").unwrap()).unwrap();
+    (0..5).for_each(|number| rig.publish("a", [number.to_string()]));
+    assert_eq!(stalled.subscriber().stats().blocking, 1);
+    let after_cut = Rig::on(&disk.after_power_cut(&mut fastrand::Rng::with_seed(1)));
+    assert_eq!(drain(&after_cut.find("q")), numbers(0..5));
+    assert_eq!(bodies(take_exactly(&mut stalled, 5)), numbers(0..5));
+    assert_eq!(drain(&rig.find("q")), numbers(0..5));
+}
+
+#[test]
+fn a_refused_number_is_taken_when_it_is_sent_again_though_later_ones_were_stored() {
+    let disk = FaultyDisk::new();
+    let send = |rig: &Rig, number: u64| {
+        rig.try_publish("a", &format!("Bellwire-Publisher: p\r\nBellwire-Sequence: {number}\r\n"), &number.to_string())
+    };
+    let rig = Rig::on(&disk);
+    rig.durable("q", &["a"]);
+    send(&rig, 1).unwrap();
+    block_on(rig.store.sync(&rig.find("q"))).unwrap();
+    disk.state().failure_in = Some(0);
+    assert_eq!(send(&rig, 2), Err(Refusal::NotStored(StorageError::Failed)));
+    send(&rig, 3).unwrap();
+    let rig = Rig::on(&disk.after_kill());
+    [1, 2, 2, 3, 4].into_iter().for_each(|number| send(&rig, number).unwrap());
+    assert_eq!(drain(&rig.find("q")), ["1", "3", "2", "4"]);
+    assert_eq!(
+        (rig.hub.dropped().get(DropReason::Duplicate), rig.store.last_sequence(&Identity::default(), "p")),
+        (3, 4)
+    );
+}
