@@ -51,6 +51,9 @@ impl Confirmations {
     }
 
     pub(crate) fn push(&mut self, pending: Pending) {
+        if self.is_empty() {
+            bellwire_net::note_disk_wait();
+        }
         self.bytes += pending.bytes();
         self.pending.push_back(pending);
     }
@@ -77,6 +80,7 @@ impl Confirmations {
                 Pending::Line(_) => Ok(()),
             };
             self.bytes -= first.bytes();
+            bellwire_net::note_input();
             let untold = match (self.pending.pop_front(), outcome) {
                 (Some(Pending::Line(line)), _) => (outbound.say(line), None).1,
                 (Some(Pending::Answer(reply, answer)), _) => {

@@ -27,6 +27,7 @@ pub use dial::dial;
 pub use endpoint::{Endpoint, HostPort};
 pub use link::Link;
 pub use listener::Listener;
+pub use poller::{note_disk_wait, note_input};
 pub use quota::{Permit, Quota};
 pub use rule::CallbackRule;
 pub use service::{Service, stop};

@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 
 /// How long to poll. It covers a local peer's waking up and answering.
 const WINDOW: Duration = Duration::from_micros(50);
+/// The same for a fast disk's sync.
+const DISK_WINDOW: Duration = Duration::from_micros(250);
 /// A sleeping worker sees prompt input this much later, because it has to wake.
 const WAKING_TIME: Duration = Duration::from_micros(30);
 /// Prompt input earns one credit, and late input costs this many. Paced traffic alternates between
@@ -20,10 +22,17 @@ const CREDIT_MAX: u32 = 32;
 
 thread_local! {
     static HAD_INPUT: Cell<bool> = const { Cell::new(false) };
+    static AWAITS_DISK: Cell<bool> = const { Cell::new(false) };
     static WAKER: Cell<Option<Waker>> = const { Cell::new(None) };
 }
 
-pub(crate) fn note_input() {
+/// Tells this worker that what it has just read will be answered once it is on disk.
+pub fn note_disk_wait() {
+    AWAITS_DISK.set(true);
+}
+
+/// Tells this worker that it has had input, or an answer from the disk.
+pub fn note_input() {
     HAD_INPUT.set(true);
     WAKER.take().into_iter().for_each(Waker::wake);
 }
@@ -32,10 +41,10 @@ pub(crate) fn note_input() {
 pub(crate) async fn run() {
     let mut credit = 0_u32;
     loop {
-        let since = Instant::now();
+        let (since, window) = (Instant::now(), if AWAITS_DISK.take() { DISK_WINDOW } else { WINDOW });
         if credit >= CREDIT_TO_POLL {
             tokio::task::yield_now().await;
-            while !HAD_INPUT.get() && since.elapsed() < WINDOW {
+            while !HAD_INPUT.get() && since.elapsed() < window {
                 // The peer that we are waiting for may need this core.
                 std::thread::yield_now();
                 tokio::task::yield_now().await;
@@ -49,7 +58,7 @@ pub(crate) async fn run() {
             Poll::Pending
         })
         .await;
-        let prompt = since.elapsed() < WINDOW + WAKING_TIME;
+        let prompt = since.elapsed() < window + WAKING_TIME;
         credit = if prompt { CREDIT_MAX.min(credit + 1) } else { credit.saturating_sub(LATE_PENALTY) };
     }
 }

@@ -58,15 +58,31 @@ pub(crate) fn run(shared: &Shared) {
     }
 }
 
-/// Reads what is wanted of one extent.
 fn read<'a>(shared: &'a Shared, fetch: &Fetch, cache: &mut Option<Records<'a>>) -> io::Result<Fetched> {
-    let &Fetch { queue, from, bytes } = fetch;
+    let mut fetched = Fetched { next: fetch.from, ..Fetched::default() };
+    // A large extent is left for the next fetch, which can then take it whole.
+    while read_extent(shared, fetch, cache, &mut fetched)?
+        && fetched.lost.is_none()
+        && fetched.batch.load().bytes < fetch.bytes / 8
+    {}
+    Ok(fetched)
+}
+
+/// Adds what is wanted of the next extent, and returns whether there was one.
+fn read_extent<'a>(
+    shared: &'a Shared,
+    fetch: &Fetch,
+    cache: &mut Option<Records<'a>>,
+    fetched: &mut Fetched,
+) -> io::Result<bool> {
+    let (queue, from, bytes) = (fetch.queue, fetched.next, fetch.bytes);
     let _in_use = shared.segments_in_use.read();
     let catalog = shared.catalog.lock();
     let lane = catalog.lane(queue, from);
     let Some((lane, extent)) = lane.and_then(|lane| Some((lane, lane.extents.get(lane.place_of(from))?.clone())))
     else {
-        return Ok(Fetched { next: lane.map_or(u64::MAX, |lane| lane.next), ..Fetched::default() });
+        fetched.next = lane.map_or(u64::MAX, |lane| lane.next);
+        return Ok(false);
     };
     let wanted: Vec<_> = lane.settled.gaps(&(from.max(extent.numbers.start)..extent.numbers.end)).collect();
     cache.take_if(|records| records.segment != extent.segment || records.bytes > Records::CACHED_BYTES_MAX);
@@ -74,7 +90,7 @@ fn read<'a>(shared: &'a Shared, fetch: &Fetch, cache: &mut Option<Records<'a>>) 
     drop(catalog);
     let read = records.read(queue, &extent, wanted.first().map_or(extent.numbers.end, |first| first.start));
     let chain = records.chain.iter().rev().filter_map(|offset| Events::read(&records.by_offset[offset]));
-    let mut fetched = Fetched { next: extent.numbers.end, ..Fetched::default() };
+    fetched.next = extent.numbers.end;
     match read {
         Ok(()) => {}
         Err(error) if is_damage(&error) => {
@@ -90,17 +106,17 @@ fn read<'a>(shared: &'a Shared, fetch: &Fetch, cache: &mut Option<Records<'a>>) 
     let (events, weight) = chain.clone().fold((0, 0), |(events, weight), record| {
         (events + record.summary.events as usize, weight + record.summary.weight as usize)
     });
-    if weight <= bytes {
+    if weight <= bytes && fetched.batch.is_empty() {
         fetched.batch = Batch::with_capacity(events, weight);
     }
     let mut wanted = &wanted[..];
     for record in chain {
-        if let Some(next) = add(&record, queue, &mut wanted, bytes, &mut fetched) {
+        if let Some(next) = add(&record, queue, &mut wanted, bytes, fetched) {
             fetched.next = next;
             break;
         }
     }
-    Ok(fetched)
+    Ok(true)
 }
 
 /// Adds the deliveries of `record` that are `wanted`. If it stops at `bytes`, it returns the next number.

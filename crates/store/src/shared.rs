@@ -45,6 +45,12 @@ pub(crate) struct Group {
     pub(crate) has_changes: bool,
 }
 
+impl Group {
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.events_stored.is_some() || self.changes_stored.is_some()
+    }
+}
+
 /// A thread that starts when it is first given work.
 #[derive(Default)]
 pub(crate) struct Worker<T> {

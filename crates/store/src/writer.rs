@@ -17,6 +17,10 @@ use crate::state_file;
 const CHANGES_DELAY: Duration = Duration::from_millis(100);
 /// How soon space is given back, and a failed disk tried again.
 const TIDY_DELAY: Duration = Duration::from_millis(500);
+/// A publisher that waits for each commit is back within this time, and waking up for it would
+/// take half as long again as the sync. So while such work keeps coming, the writer polls for it.
+const POLL_WINDOW: Duration = Duration::from_micros(150);
+const PROMPT_COMMITS_TO_POLL: u32 = 4;
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 const SEGMENT_BYTES: std::ops::RangeInclusive<u64> = 64 << 10..=32 << 20;
 
@@ -48,10 +52,18 @@ pub(crate) fn run(shared: &Shared) {
         dense: HashMap::default(),
         last_complaint: None,
     };
-    let (mut write_at, mut tidy_at) = (None, None);
+    let (mut write_at, mut tidy_at, mut prompt_commits) = (None, None, 0_u32);
     loop {
+        let idle_since = Instant::now();
+        while prompt_commits >= PROMPT_COMMITS_TO_POLL
+            && !shared.writer.inbox.lock().to_do.is_awaited()
+            && idle_since.elapsed() < POLL_WINDOW
+        {
+            std::thread::yield_now();
+        }
         let stopping = writer.wait(&mut write_at, tidy_at);
         let now = Instant::now();
+        prompt_commits = if now - idle_since < POLL_WINDOW { prompt_commits.saturating_add(1) } else { 0 };
         let with_changes = write_at.take_if(|at| *at <= now).is_some() || stopping;
         let rolled = writer.commit(with_changes);
         let urgent = (rolled || writer.short_of_room) && shared.catalog.lock().freed > 0;
@@ -77,7 +89,7 @@ impl Writer<'_> {
             if std::mem::take(&mut work.to_do.has_changes) {
                 write_at.get_or_insert_with(|| Instant::now() + CHANGES_DELAY);
             }
-            if work.stopping || work.to_do.events_stored.is_some() || work.to_do.changes_stored.is_some() {
+            if work.stopping || work.to_do.is_awaited() {
                 return work.stopping;
             }
             match write_at.iter().copied().chain(tidy_at).min() {

@@ -54,12 +54,12 @@ impl Receiver {
 fn run(seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     let (mut disk, mut receivers) = (FaultyDisk::new(), QUEUES.map(|_| Receiver::default()));
-    let open = |disk: &FaultyDisk| Rig::limited(disk, if seed % 4 == 3 { 1 << 20 } else { 4 << 20 });
+    let open = |disk: &FaultyDisk| Rig::limited(disk, [16, 4, 4, 1][seed as usize % 4] << 20);
     let rig = open(&disk);
     QUEUES.iter().enumerate().for_each(|(index, patterns)| _ = rig.durable(&index.to_string(), patterns));
     drop(rig);
     // Events are numbered from 1. After any failure, the publisher sends again from the first that is unconfirmed.
-    let (mut confirmed, mut any_refused) = (0, false);
+    let (mut confirmed, mut refused_once) = (0, BTreeSet::new());
     for crash in 0..=CRASHES_PER_STORE {
         let (rig, is_last) = (open(&disk), crash == CRASHES_PER_STORE);
         let queues: Vec<_> = (0..QUEUES.len()).map(|index| rig.find(&index.to_string())).collect();
@@ -100,7 +100,7 @@ fn run(seed: u64) {
                 refused |= block_on(wait).is_err();
                 confirmed = if refused { confirmed } else { through };
             }
-            any_refused |= refused && !disk.state().is_off();
+            refused_once.extend((confirmed + 1..=sent).filter(|_| !disk.state().is_off()));
             for (index, inbox) in &mut inboxes {
                 let acknowledged = receivers[*index].take_some(inbox, &mut random, false);
                 if random.u8(..4) == 0 && block_on(rig.store.sync(&queues[*index])).is_ok() {
@@ -113,7 +113,6 @@ fn run(seed: u64) {
         queues.iter().for_each(assert_balanced);
         disk = if random.u8(..3) == 0 { disk.after_kill() } else { disk.after_power_cut(&mut random) };
     }
-    println!("{confirmed} events confirmed; any refused: {any_refused}");
     assert!(confirmed > 100);
     for (receiver, patterns) in receivers.iter().zip(QUEUES) {
         for wanted_priority in [5, 8] {
@@ -126,12 +125,11 @@ fn run(seed: u64) {
             let expected: Vec<_> =
                 (1..=confirmed).filter(is_checked).flat_map(|event| copies(event).map(move |_| event)).collect();
             let got: Vec<_> = receiver.seen.values().copied().filter(is_checked).collect();
-            if any_refused {
-                // What was sent again after a refusal may be there twice, and behind later events.
-                assert_eq!(BTreeSet::from_iter(got), BTreeSet::from_iter(expected), "seed {seed}, {patterns:?}");
-            } else {
-                assert_eq!(got, expected, "seed {seed}, {patterns:?}");
-            }
+            assert_eq!(BTreeSet::from_iter(&got), BTreeSet::from_iter(&expected), "seed {seed}, {patterns:?}");
+            // What was sent again after a refusal may be there twice, and behind later events.
+            let [got, expected] = [got, expected]
+                .map(|events| Vec::from_iter(events.into_iter().filter(|event| !refused_once.contains(event))));
+            assert_eq!(got, expected, "seed {seed}, {patterns:?}");
         }
     }
 }
