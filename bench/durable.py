@@ -98,7 +98,12 @@ def receive(server: Server, shape: str) -> Figures:
     with scratch() as directory, running(server, directory) as (port, pid):
         fill(server, port, pid, f"1 100 600 {count} {size}")
         if server.sync_interval:
-            consumer = {"durable_name": "c", "deliver_subject": "out", "ack_policy": "explicit", "max_ack_pending": 1024}
+            consumer = {
+                "durable_name": "c",
+                "deliver_subject": "out",
+                "ack_policy": "explicit",
+                "max_ack_pending": 1024,
+            }
             ask(port, "$JS.API.CONSUMER.DURABLE.CREATE.load.c", {"stream_name": "load", "config": consumer})
         return load(port, pid, f"receive {'out' if server.sync_interval else '$BW.queue.load'} {count}")
 
@@ -131,6 +136,7 @@ def gateway(server: Server, shape: str) -> Figures:
     (count, fields), corba = map(int, shape.split()), free_port()
     body = json.dumps({f"field{index}": [index, "some text", 0.5][index % 3] for index in range(fields)})
     command = [TARGET / "bench/gatewayload", f"corbaloc::127.0.0.1:{corba}/EventGateway", str(count)]
+    command += ["-ORBendPoint", "giop:tcp:127.0.0.1:0"]
     with (
         scratch() as directory,
         running(server, directory, corba) as (port, _),

@@ -14,13 +14,13 @@ using namespace CiscoEventGateway;
 
 constexpr CORBA::Long ONE_DAY = 24 * 60 * 60;
 
-struct Printer : POA_CiscoEventGateway::Callback {
+struct EventPrinter : POA_CiscoEventGateway::Callback {
   void deliverEvents(const EventSeq &events) override {
     for (CORBA::ULong event = 0; event < events.length(); event++) {
       std::cout << events[event].subject;
       const MsgFieldSeq &fields = events[event].msg.fields;
       for (CORBA::ULong field = 0; field < fields.length(); field++) {
-        const char *text = nullptr;
+        const char *text = "";
         CORBA::LongLong number = 0;
         std::cout << ' ' << fields[field].name;
         if (fields[field].data >>= text) std::cout << '=' << text;
@@ -46,7 +46,7 @@ int main(int argc, char **argv) try {
   object = orb->resolve_initial_references("RootPOA");
   PortableServer::POA_var poa = PortableServer::POA::_narrow(object);
   PortableServer::POAManager_var(poa->the_POAManager())->activate();
-  Printer printer;
+  EventPrinter printer;
   Callback_var callback = printer._this();
 
   std::string stored;

@@ -45,7 +45,9 @@ async def main():
 
     await ask(client, "$BW.durable.subscribe.billing", {"pattern": "refunds"})
     for number in "1", "2", "1", "2", "5":
-        await client.publish("refunds", number.encode(), headers={"Bellwire-Publisher": "till", "Bellwire-Sequence": number})
+        await client.publish(
+            "refunds", number.encode(), headers={"Bellwire-Publisher": "till", "Bellwire-Sequence": number}
+        )
     assert [(await queue.next_msg(10)).data for _ in range(3)] == [b"1", b"2", b"5"]
     assert json.loads((await client.request("$BW.publisher", b"till")).data) == {"last": 5}
     print("duplicates")
