@@ -28,7 +28,7 @@ template <class T> static bool scalar(std::ostream &out, const CORBA::Any &any, 
 }
 
 template <class T> static bool sequence(std::ostream &out, const CORBA::Any &any, const char *type) {
-  const T *items;
+  const T none, *items = &none;
   if (!(any >>= items) || CORBA::String_var(CORBA::TypeCode_var(any.type())->name()).in() != std::string(type)) return false;
   out << type << ':';
   for (CORBA::ULong index = 0; index < items->length(); index++) out << (index ? "," : "") << +(*items)[index];
@@ -36,7 +36,7 @@ template <class T> static bool sequence(std::ostream &out, const CORBA::Any &any
 }
 
 static void print(std::ostream &out, const CORBA::Any &any) {
-  const Msg *msg;
+  const Msg none{}, *msg = &none;
   CORBA::Boolean flag = false;
   CORBA::Octet octet = 0;
   CORBA::TypeCode_var type = any.type();

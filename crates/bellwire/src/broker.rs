@@ -17,6 +17,8 @@ pub struct Broker {
     lwes: bellwire_lwes::broker::LwesService,
     #[cfg(feature = "nats")]
     nats: bellwire_nats::NatsService,
+    #[cfg(feature = "xmlblaster")]
+    xmlblaster: Option<bellwire_xmlblaster::XmlBlasterService>,
     #[cfg(feature = "store")]
     store: OpenStore,
 }
@@ -59,6 +61,9 @@ impl Broker {
         let store = OpenStore(bellwire_store::Store::open(&hub, config.store)?);
         let (shell, workers) = Shell::start(hub, config.shell)?;
         Ok(Self {
+            // First, so that its stored subscriptions are in force before anybody can publish.
+            #[cfg(feature = "xmlblaster")]
+            xmlblaster: bellwire_xmlblaster::XmlBlasterService::start(&shell, &store.0, config.xmlblaster)?,
             #[cfg(feature = "nats")]
             nats: bellwire_nats::NatsService::start(&shell, &store.0, config.nats)?,
             #[cfg(feature = "corba")]
@@ -84,6 +89,12 @@ impl Broker {
         self.corba.as_ref()
     }
 
+    /// The xmlBlaster service, which knows its addresses, if one was configured.
+    #[cfg(feature = "xmlblaster")]
+    pub fn xmlblaster(&self) -> Option<&bellwire_xmlblaster::XmlBlasterService> {
+        self.xmlblaster.as_ref()
+    }
+
     /// Where LWES events are heard, if a listener was configured.
     #[cfg(feature = "lwes")]
     pub fn lwes_address(&self) -> Option<std::net::SocketAddrV4> {
@@ -102,9 +113,10 @@ impl Broker {
         bellwire_client::Client::connect_with(InProcess(self.nats.clone()), options)
     }
 
-    /// A line for each protocol, saying where it listens.
+    /// A line for each listener, saying where it listens.
     pub fn describe(&self) -> Vec<String> {
-        self.services().iter().filter_map(|service| service.describe()).collect()
+        let texts: Vec<_> = self.services().iter().filter_map(|service| service.describe()).collect();
+        texts.iter().flat_map(|text| text.lines()).map(String::from).collect()
     }
 
     /// A publisher with a channel of its own, so that no other can hold it up.
@@ -171,6 +183,8 @@ impl Broker {
             Some(&self.nats),
             #[cfg(feature = "lwes")]
             Some(&self.lwes),
+            #[cfg(feature = "xmlblaster")]
+            self.xmlblaster.as_ref().map(|service| service as _),
         ];
         services.into_iter().flatten().collect()
     }

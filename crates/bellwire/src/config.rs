@@ -15,6 +15,9 @@ pub struct Config {
     /// NATS clients. There is a listener for them only if it has an address.
     #[cfg(feature = "nats")]
     pub nats: bellwire_nats::NatsOptions,
+    /// xmlBlaster. It is served only if there is an address for one of its wires.
+    #[cfg(feature = "xmlblaster")]
+    pub xmlblaster: bellwire_xmlblaster::XmlBlasterOptions,
     /// Where durable subscribers are kept. By default there is no data directory, so there are none.
     #[cfg(feature = "store")]
     pub store: bellwire_store::StoreOptions,
@@ -37,6 +40,8 @@ impl Default for Config {
             nats: bellwire_nats::NatsOptions::default(),
             #[cfg(feature = "store")]
             store: bellwire_store::StoreOptions::default(),
+            #[cfg(feature = "xmlblaster")]
+            xmlblaster: bellwire_xmlblaster::XmlBlasterOptions::default(),
             hub: HubOptions::default(),
             shell: ShellOptions::default(),
             drain_timeout: Duration::from_secs(30),
@@ -63,6 +68,13 @@ impl Config {
     #[cfg(feature = "lwes")]
     pub fn with_lwes(mut self, listen: crate::HostPort) -> Self {
         self.lwes.listen = Some(listen);
+        self
+    }
+
+    /// Serves xmlBlaster's SOCKET protocol on `listen`.
+    #[cfg(feature = "xmlblaster")]
+    pub fn with_xmlblaster(mut self, listen: crate::HostPort) -> Self {
+        self.xmlblaster.socket = Some(listen);
         self
     }
 

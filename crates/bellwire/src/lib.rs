@@ -36,6 +36,8 @@ pub use bellwire_nats as nats;
 pub use bellwire_net::{CallbackRule, HostPort, ShellOptions};
 #[cfg(feature = "store")]
 pub use bellwire_store as store;
+#[cfg(feature = "xmlblaster")]
+pub use bellwire_xmlblaster as xmlblaster;
 pub use broker::Broker;
 pub use config::Config;
 pub use error::Error;

@@ -10,6 +10,10 @@ use crate::{Batch, Event};
 pub const DEAD_LETTER_PREFIX: &str = "$BW.dead.";
 /// The header that says why a dead letter was dropped.
 pub const DROP_REASON_HEADER: &str = "Bellwire-Drop-Reason";
+/// The header that names the subscriber or channel that dropped it.
+pub const DROPPED_BY_HEADER: &str = "Bellwire-Dropped-By";
+/// The header that says more about why, if there is more to say.
+pub const DROP_DETAIL_HEADER: &str = "Bellwire-Drop-Detail";
 /// The prefix as the router sees it.
 pub(crate) const DEAD_LETTER_TOKENS: [&[u8]; 2] = [b"$BW", b"dead"];
 /// Dead letters for a whole lost queue are routed in batches of about this size.
@@ -170,9 +174,9 @@ impl DropLog {
 /// Copies `runs` under the dead-letter prefix, with headers that say why, and calls `route` on
 /// each batch. A dead letter never gets a dead letter of its own.
 pub(crate) fn dead_letters(owner: &str, reason: DropReason, detail: &str, runs: &[Run], mut route: impl FnMut(Batch)) {
-    let mut why = format!("{DROP_REASON_HEADER}: {reason}\r\nBellwire-Dropped-By: {}\r\n", one_line(owner));
+    let mut why = format!("{DROP_REASON_HEADER}: {reason}\r\n{DROPPED_BY_HEADER}: {}\r\n", one_line(owner));
     if !detail.is_empty() {
-        let _ = write!(why, "Bellwire-Drop-Detail: {}\r\n", one_line(detail));
+        let _ = write!(why, "{DROP_DETAIL_HEADER}: {}\r\n", one_line(detail));
     }
     let mut batch = Batch::default();
     for event in runs.iter().flat_map(|run| run.span.events.clone().map(|index| run.block.get(index))) {

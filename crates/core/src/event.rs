@@ -47,6 +47,12 @@ pub struct Format {
 impl Format {
     /// Bytes with no known structure.
     pub const BYTES: Self = Self { codec: 0, variant: 0 };
+
+    /// Whether the body is such bytes. A protocol may mark its own with a variant.
+    #[inline]
+    pub fn is_plain(self) -> bool {
+        self.codec == Self::BYTES.codec
+    }
 }
 
 /// Names something that passes events on, such as a federated channel.

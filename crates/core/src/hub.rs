@@ -1,5 +1,5 @@
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -7,6 +7,7 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::block::{Block, Run};
 use crate::drops::{self, DEAD_LETTER_TOKENS, DropLog};
+use crate::observer::{Observation, Observer};
 use crate::router::Router;
 use crate::routes::Routes;
 use crate::routing::{self, Audience, Routed, Source};
@@ -61,6 +62,7 @@ struct Shared {
     routes: Routes,
     queue_rules: Vec<QueueRule>,
     decoders: Vec<Decoder>,
+    observation: OnceLock<Observation>,
     watchdog: Watchdog,
     drops: Mutex<DropLog>,
     last_logged: Mutex<Option<Instant>>,
@@ -80,6 +82,7 @@ impl Hub {
             routes: Routes::new(options.routes),
             queue_rules: options.queue_rules,
             decoders: options.decoders,
+            observation: OnceLock::new(),
             watchdog: Watchdog::default(),
             drops: Mutex::default(),
             last_logged: Mutex::default(),
@@ -103,6 +106,23 @@ impl Hub {
         self.0.router.write().join(|slot| Subscriber::new(self.clone(), slot, options, Some(keeping)))
     }
 
+    /// Shows `observer` the events whose subjects start with `prefix`, which is a token and a dot.
+    /// A hub has one observer, the first that it is given.
+    pub fn observe(&self, prefix: &'static str, observer: Weak<dyn Observer>) {
+        let prefix = prefix.as_bytes();
+        self.0.observation.get_or_init(|| Observation {
+            prefix,
+            observer,
+            has_copies: self.0.routes.may_lead_to(prefix),
+        });
+    }
+
+    pub(crate) fn show_observer(&self, batch: &Batch) {
+        if let Some(observation) = self.0.observation.get() {
+            observation.show(batch, &self.0.routes, &self.0.decoders);
+        }
+    }
+
     /// Every subscriber that can still be routed to.
     pub fn subscribers(&self) -> Vec<Subscriber> {
         self.0.router.read().subscribers()
@@ -116,9 +136,9 @@ impl Hub {
     /// The same, for a receiver that knows the type to expect: JSON numbers are kept as written,
     /// for that type to judge.
     pub fn value_to_fit(&self, event: &Event<'_>) -> Result<Value, ValueError> {
-        match event.format {
-            crate::Format::BYTES => Value::of_plain(event.body, event.header(value::TYPE_HEADER).or(Some(b"*"))),
-            _ => self.value_of(event),
+        match event.format.is_plain() {
+            true => Value::of_plain(event.body, event.header(value::TYPE_HEADER).or(Some(b"*"))),
+            false => self.value_of(event),
         }
     }
 
@@ -228,7 +248,12 @@ impl Hub {
     }
 
     pub(crate) fn route(&self, block: &Arc<Block>, source: Source<'_>) -> Routed {
-        let mut routed = routing::route(self, &self.0.router.read(), block, source);
+        let routed = routing::route(self, &self.0.router.read(), block, source);
+        self.follow_up(routed)
+    }
+
+    /// Does what could not be done while the router was locked.
+    pub(crate) fn follow_up(&self, mut routed: Routed) -> Routed {
         for (subscriber, tag) in routed.spent.drain(..) {
             self.0.router.write().remove_if_spent(&subscriber, tag);
         }

@@ -1,6 +1,6 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use crate::block::Run;
@@ -103,6 +103,14 @@ impl Inbox {
     pub(crate) fn put_back(&mut self) {
         self.hand.clear();
         self.lease.into_iter().for_each(|lease| self.subscriber.put_back(lease, false));
+    }
+
+    /// Adds to the parcel what has been queued since it was taken, up to about `limit` in all.
+    pub(crate) fn top_up(&mut self, limit: Load) {
+        let mut parcel = self.set_aside();
+        let _ = self.poll_take(&mut Context::from_waker(Waker::noop()), limit.less(parcel.iter().map(Run::load).sum()));
+        parcel.append(&mut self.hand);
+        self.hand = parcel;
     }
 
     /// Leaves the parcel unsettled, to be [taken up](Self::take_up) later.

@@ -23,6 +23,7 @@ pub mod filter;
 mod hub;
 mod inbox;
 mod named;
+mod observer;
 mod queue;
 mod router;
 mod routes;
@@ -39,7 +40,9 @@ pub use batch::{Batch, EventError};
 pub use budget::{Budget, Charge};
 pub use channel::{Admission, Channel, ChannelStats, Refusal, Ticket};
 pub use delivery::{Addresses, Call, CallbackDriver, Outcome, RetryPolicy, Spread, Timer, await_return, deliver};
-pub use drops::{DEAD_LETTER_PREFIX, DROP_REASON_HEADER, DropCounts, DropReason};
+pub use drops::{
+    DEAD_LETTER_PREFIX, DROP_DETAIL_HEADER, DROP_REASON_HEADER, DROPPED_BY_HEADER, DropCounts, DropReason,
+};
 pub use event::{Event, Format, NodeId, Via};
 pub use hub::{Hub, HubOptions};
 pub use inbox::{Delivery, Inbox, Parcel};
@@ -47,6 +50,7 @@ pub use named::{
     Commit, Consignment, Fetched, Keeper, Keeping, LANE_NUMBERS, PRIORITY_HEADER, Piece, Recipient, StorageError,
     Storing, Stretch, TTL_HEADER, Terms, Verdict, Window,
 };
+pub use observer::Observer;
 pub use queue::{Load, Overflow, QueueLimits, QueueRule};
 pub use router::{SubscribeError, Subscription};
 pub use routes::{Route, RouteError};

@@ -4,7 +4,7 @@ use std::collections::hash_map;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use slab::Slab;
 
 use crate::filter::Selector;
@@ -67,6 +67,8 @@ pub(crate) struct Member {
     /// A channel whose events it does not want.
     pub(crate) deaf_to: Option<u64>,
     patterns: HashMap<u32, Pattern>,
+    /// Those whose tags have many.
+    shared_tags: Option<Box<HashSet<(u32, Pattern)>>>,
 }
 
 /// A subscription in the trie. Lists are sorted by slot and tag, to find one to change.
@@ -97,13 +99,15 @@ impl Router {
             stored,
             deaf_to: None,
             patterns: HashMap::default(),
+            shared_tags: None,
         });
         subscriber
     }
 
     pub(crate) fn leave(&mut self, subscriber: &Subscriber) {
         self.stored_members -= usize::from(subscriber.stored_queue().is_some());
-        for (tag, pattern) in self.members.remove(subscriber.slot()).patterns {
+        let Member { patterns, shared_tags, .. } = self.members.remove(subscriber.slot());
+        for (tag, pattern) in patterns.into_iter().chain(shared_tags.into_iter().flat_map(|all| *all)) {
             edit_entry(&mut self.trie, &pattern, subscriber, tag, |_| false);
         }
     }
@@ -122,7 +126,6 @@ impl Router {
         tag: u32,
         wanted: Subscription,
     ) -> Result<(), SubscribeError> {
-        let Subscription { pattern, group, filter, toward } = wanted;
         let patterns = &mut member_of(&mut self.members, subscriber).ok_or(SubscribeError::Closed)?.patterns;
         if patterns.len() >= SUBSCRIPTIONS_MAX {
             return Err(SubscribeError::TooMany);
@@ -130,13 +133,33 @@ impl Router {
         let hash_map::Entry::Vacant(vacancy) = patterns.entry(tag) else {
             return Err(SubscribeError::TagInUse);
         };
-        // Stored queues are routed apart from the others, so they cannot share a group.
-        let group = group.filter(|_| subscriber.stored_queue().is_none());
-        let plain = group.is_none() && filter.is_none() && toward.is_none();
-        let conditions = (!plain).then(|| Box::new(Conditions { group, filter, toward, matches_max: None }));
-        let entry = Entry { slot: subscriber.slot() as u32, tag, matched: AtomicU64::new(0), conditions };
-        self.trie.edit(vacancy.insert(pattern), |list| list.insert(position(list, subscriber, tag), entry));
+        vacancy.insert(add_entry(&mut self.trie, subscriber, tag, wanted));
         Ok(())
+    }
+
+    pub(crate) fn subscribe_also(
+        &mut self,
+        subscriber: &Subscriber,
+        tag: u32,
+        wanted: Subscription,
+    ) -> Result<(), SubscribeError> {
+        let member = member_of(&mut self.members, subscriber).ok_or(SubscribeError::Closed)?;
+        let known = member.shared_tags.get_or_insert_default();
+        if known.len() >= SUBSCRIPTIONS_MAX {
+            return Err(SubscribeError::TooMany);
+        }
+        if member.patterns.contains_key(&tag) || !known.insert((tag, wanted.pattern.clone())) {
+            return Err(SubscribeError::TagInUse);
+        }
+        add_entry(&mut self.trie, subscriber, tag, wanted);
+        Ok(())
+    }
+
+    pub(crate) fn unsubscribe_from(&mut self, subscriber: &Subscriber, tag: u32, pattern: &Pattern) {
+        let known = member_of(&mut self.members, subscriber).and_then(|member| member.shared_tags.as_mut());
+        if known.is_some_and(|known| known.remove(&(tag, pattern.clone()))) {
+            edit_entry(&mut self.trie, pattern, subscriber, tag, |_| false);
+        }
     }
 
     /// Ends a subscription once it has matched `count` events since it began. Returns whether it lives on.
@@ -185,6 +208,18 @@ fn member_of<'a>(members: &'a mut Slab<Member>, subscriber: &Subscriber) -> Opti
 
 fn position(list: &[Entry], subscriber: &Subscriber, tag: u32) -> usize {
     list.partition_point(|entry| (entry.slot, entry.tag) < (subscriber.slot() as u32, tag))
+}
+
+/// Gives the pattern back.
+fn add_entry(trie: &mut Trie<Entry>, subscriber: &Subscriber, tag: u32, wanted: Subscription) -> Pattern {
+    let Subscription { pattern, group, filter, toward } = wanted;
+    // Stored queues are routed apart from the others, so they cannot share a group.
+    let group = group.filter(|_| subscriber.stored_queue().is_none());
+    let plain = group.is_none() && filter.is_none() && toward.is_none();
+    let conditions = (!plain).then(|| Box::new(Conditions { group, filter, toward, matches_max: None }));
+    let entry = Entry { slot: subscriber.slot() as u32, tag, matched: AtomicU64::new(0), conditions };
+    trie.edit(&pattern, |list| list.insert(position(list, subscriber, tag), entry));
+    pattern
 }
 
 /// Removes an entry unless `keep` says otherwise, and returns what it said.

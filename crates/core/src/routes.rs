@@ -76,6 +76,21 @@ impl Routes {
         self.by_source.reaches_below(prefix)
     }
 
+    /// Whether a copy's subject can start with `prefix`, which is a token and a dot.
+    pub(crate) fn may_lead_to(&self, prefix: &[u8]) -> bool {
+        self.all.iter().any(|route| [prefix, b"*", b">"].iter().any(|start| route.to.as_bytes().starts_with(start)))
+    }
+
+    pub(crate) fn subjects_of_copies(
+        &self,
+        event: &Event<'_>,
+        decoders: &[Decoder],
+    ) -> impl Iterator<Item = Vec<u8>> + use<> {
+        let mut copies = Vec::new();
+        self.find_copies(event, decoders, &mut copies, &mut Found::new());
+        copies.into_iter().take(COPIES_MAX).map(|copy| copy.subject)
+    }
+
     /// `batch` with each event followed by its copies, and the originals of any copies that could
     /// not be made. It is `None` if no route applies.
     pub(crate) fn expand(&self, batch: &Batch, decoders: &[Decoder]) -> Option<(Batch, Batch)> {

@@ -111,6 +111,20 @@ pub(crate) fn route(hub: &Hub, router: &Router, block: &Arc<Block>, source: Sour
     routed
 }
 
+/// Gives all of `block` to one subscriber. It is `None` if that has left.
+pub(crate) fn route_directly(router: &Router, block: &Arc<Block>, subscriber: &Subscriber, tag: u32) -> Option<Routed> {
+    let member = router.members.get(subscriber.slot()).filter(|member| member.subscriber == *subscriber)?;
+    let (mut routed, events) = (Routed::default(), 0..block.len() as u32);
+    if let Some(queue) = member.stored {
+        let mut draft = Draft::default();
+        draft.add(subscriber, queue, tag, events);
+        routed.storing = draft.consign(block, &mut routed);
+    } else {
+        subscriber.offer([Run::of(block.clone(), Span { tag, ..Span::of(events) })].into_iter(), None, &mut routed);
+    }
+    Some(routed)
+}
+
 struct Divider<'a> {
     hub: &'a Hub,
     router: &'a Router,

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::block::Run;
+use crate::block::{Block, Run};
 use crate::named::{Keeping, Ledger};
 use crate::routing::Routed;
+use crate::subject::Pattern;
 use crate::{
     Action, Channel, Charge, DropCounts, DropReason, Hub, Identity, Load, Overflow, QueueLimits, SubscribeError,
     Subscription,
 };
+use crate::{Batch, Commit, routing};
 
 /// An emptied queue keeps room for this many runs.
 const RUNS_KEPT_MAX: usize = 32;
@@ -147,11 +149,37 @@ impl Subscriber {
 
     /// Adds a subscription. Its events carry `tag`, which the caller chooses.
     pub fn subscribe(&self, tag: u32, subscription: impl Into<Subscription>) -> Result<(), SubscribeError> {
-        let subscription = subscription.into();
-        if !self.0.hub.allows(&self.0.options.identity, Action::Subscribe, [subscription.pattern.as_bytes()]) {
-            return Err(SubscribeError::Denied);
-        }
+        let subscription = self.permitted(subscription.into())?;
         self.0.hub.router().write().subscribe(self, tag, subscription)
+    }
+
+    /// Adds one of the many patterns that share `tag`. They should not overlap, and the tag should
+    /// not be one given to [`subscribe`](Self::subscribe).
+    pub fn subscribe_also(&self, tag: u32, subscription: Subscription) -> Result<(), SubscribeError> {
+        let subscription = self.permitted(subscription)?;
+        self.0.hub.router().write().subscribe_also(self, tag, subscription)
+    }
+
+    /// Undoes one [`subscribe_also`](Self::subscribe_also).
+    pub fn unsubscribe_from(&self, tag: u32, pattern: &Pattern) {
+        self.0.hub.router().write().unsubscribe_from(self, tag, pattern);
+    }
+
+    fn permitted(&self, subscription: Subscription) -> Result<Subscription, SubscribeError> {
+        let allowed = self.0.hub.allows(&self.0.options.identity, Action::Subscribe, [subscription.pattern.as_bytes()]);
+        allowed.then_some(subscription).ok_or(SubscribeError::Denied)
+    }
+
+    /// Queues `batch` for this subscriber alone, as if it had matched `tag`. What has no room is
+    /// dropped, counted. A stored queue has it once the commit ends.
+    pub fn send(&self, tag: u32, batch: Batch) -> Option<Commit> {
+        let hub = &self.0.hub;
+        let block = Block::new(Some(batch).filter(|batch| !batch.is_empty())?, hub.budget());
+        let Some(routed) = routing::route_directly(&hub.router().read(), &block, self, tag) else {
+            hub.report_drops(&self.0.options.name, DropReason::Disconnected, "", &[Run::whole(block)]);
+            return None;
+        };
+        hub.follow_up(routed).storing.map(|storing| storing.commit)
     }
 
     /// Ends the subscription with `tag`, if there is one. Its queued events stay queued.

@@ -102,7 +102,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub(crate) fn is_little_endian(&self) -> bool {
+    /// The byte order.
+    pub fn is_little_endian(&self) -> bool {
         self.little_endian
     }
 

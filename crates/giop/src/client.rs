@@ -18,6 +18,8 @@ use crate::{Completion, Exception, Malformed, ObjectRef, SystemException, TextEn
 const HOPS_MAX: usize = 8;
 /// Replies to a broker's calls are exceptions and references at most.
 const REPLY_BYTES_MAX: usize = 1 << 20;
+/// How many of an exception's members are kept.
+const STRINGS_MAX: usize = 16;
 /// Arguments longer than this are sent from where they lie, not copied to the link's buffer.
 const COPIED_BYTES_MAX: usize = 16 << 10;
 
@@ -91,6 +93,7 @@ pub struct Client {
     forward: Option<Box<Target>>,
     /// It is taken out during a call, so that a call that is abandoned closes it.
     connection: Option<Box<Connection>>,
+    exception_strings: Vec<Vec<u8>>,
 }
 
 struct Target {
@@ -109,7 +112,8 @@ struct Connection {
 /// What one request came to, short of a final error.
 enum Step {
     Returned,
-    Raised(Exception),
+    /// With the strings that its members start with.
+    Raised(Exception, Vec<Vec<u8>>),
     Forward {
         to: ObjectRef,
         permanently: bool,
@@ -129,7 +133,7 @@ impl Client {
     /// A client of `target`, whose addresses are judged as named by a client at `owner`. It
     /// connects on the first call.
     pub fn new(shell: Shell, target: ObjectRef, owner: Location) -> Self {
-        Self { shell, owner, home: Target::new(target), forward: None, connection: None }
+        Self { shell, owner, home: Target::new(target), forward: None, connection: None, exception_strings: Vec::new() }
     }
 
     /// Calls `operation` and waits for its reply, following forwards. Results are ignored.
@@ -163,16 +167,24 @@ impl Client {
                     switched_charset = true;
                 }
                 Err(CallError::Unreachable(_)) if may_go_home => (self.forward, may_go_home) = (None, false),
-                Ok(Step::Raised(exception)) if may_go_home && is_absence(&exception) => {
+                Ok(Step::Raised(exception, _)) if may_go_home && is_absence(&exception) => {
                     (self.forward, self.connection, may_go_home) = (None, None, false);
                 }
-                Ok(Step::Raised(exception)) => return Err(CallError::Raised(exception)),
+                Ok(Step::Raised(exception, strings)) => {
+                    self.exception_strings = strings;
+                    return Err(CallError::Raised(exception));
+                }
                 Ok(Step::Closed) => return Err(CallError::Unreachable("the server closed the connection".into())),
                 Err(error) => return Err(error),
             }
         }
         (self.forward, self.connection) = (None, None);
         Err(CallError::Unreachable("the call was forwarded too many times".into()))
+    }
+
+    /// The strings that the members of the last exception start with.
+    pub fn exception_strings(&self) -> &[Vec<u8>] {
+        &self.exception_strings
     }
 
     fn target(&mut self) -> &mut Target {
@@ -322,7 +334,11 @@ fn read_step(message: &Message<'_>, id: u32) -> Result<Result<Step, CallError>, 
         _ if answered != id => return Err(Malformed("it answers another request")),
         status::OK => Step::Returned,
         status::USER_EXCEPTION | status::SYSTEM_EXCEPTION => {
-            Step::Raised(Exception::read(&mut body, status == status::SYSTEM_EXCEPTION)?)
+            let exception = Exception::read(&mut body, status == status::SYSTEM_EXCEPTION)?;
+            Step::Raised(
+                exception,
+                std::iter::from_fn(|| body.string().ok().map(Vec::from)).take(STRINGS_MAX).collect(),
+            )
         }
         status::FORWARD | status::FORWARD_PERMANENTLY => Step::Forward {
             to: ObjectRef::read(&mut body)?.ok_or(Malformed("it forwards to nil"))?,

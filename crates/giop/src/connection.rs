@@ -12,7 +12,7 @@ use bellwire_net::{Accepted, Alarm, Link};
 use crate::codeset::{self, Choice};
 use crate::framer::{Framer, Header, Kind, Message};
 use crate::message::{REPLY_HEAD_BYTES, Request, read_target, status, write_message, write_reply};
-use crate::{Exception, Invocation, Malformed, Orb, Response, SystemException, Writer};
+use crate::{Encoding, Exception, Invocation, Malformed, Orb, Response, SystemException, Writer};
 
 /// How long a client may be silent before its first message, or in the middle of one.
 const SILENCE_MAX: Duration = Duration::from_secs(30);
@@ -56,12 +56,29 @@ struct ReplyTo {
     wanted: bool,
 }
 
+impl ReplyTo {
+    /// Replies with results, or with a declared exception.
+    fn write(self, encoded: &Result<Vec<u8>, Vec<u8>>, output: &mut Vec<u8>) {
+        let (status, bytes) = match encoded {
+            Ok(results) => (status::OK, results),
+            Err(exception) => (status::USER_EXCEPTION, exception),
+        };
+        if self.wanted {
+            write_reply(output, self.header, self.id, status, |body| _ = body.raw(bytes));
+        }
+    }
+}
+
 struct Waiting {
     to: ReplyTo,
     bytes: usize,
-    /// What to send if it succeeds.
-    reply: Vec<u8>,
-    outcome: Pin<Box<dyn Future<Output = Result<(), Exception>>>>,
+    outcome: Outcome,
+}
+
+enum Outcome {
+    /// With the reply to send if it succeeds.
+    Checked(Pin<Box<dyn Future<Output = Result<(), Exception>>>>, Vec<u8>),
+    Encoded(Encoding),
 }
 
 /// Everything but the socket, so that requests can borrow from that.
@@ -212,7 +229,7 @@ impl Session {
             Ok(Response::Raised) if to.wanted => {
                 let exception = output.split_off(start + REPLY_HEAD_BYTES);
                 output.truncate(start);
-                write_reply(&mut output, to.header, to.id, status::USER_EXCEPTION, |body| _ = body.raw(&exception));
+                to.write(&Err(exception), &mut output);
                 Ok(())
             }
             Ok(Response::Raised) => Ok(()),
@@ -220,17 +237,35 @@ impl Session {
             Ok(Response::Later(mut outcome)) => match outcome.as_mut().poll(context) {
                 Poll::Ready(outcome) => outcome,
                 Poll::Pending => {
-                    self.waiting_charge.set(self.waiting_charge.bytes() + message.len());
-                    self.waiting.push(Waiting { to, bytes: message.len(), reply: output.split_off(start), outcome });
+                    self.wait(Waiting {
+                        to,
+                        bytes: message.len(),
+                        outcome: Outcome::Checked(outcome, output.split_off(start)),
+                    });
                     Ok(())
                 }
             },
+            Ok(Response::Encoded(mut encoding)) => {
+                output.truncate(start);
+                match encoding.as_mut().poll(context) {
+                    Poll::Ready(encoded) => to.write(&encoded, &mut output),
+                    Poll::Pending => {
+                        self.wait(Waiting { to, bytes: message.len(), outcome: Outcome::Encoded(encoding) })
+                    }
+                }
+                Ok(())
+            }
         };
         if let Err(exception) = outcome {
             output.truncate(start);
             self.refuse(to, &exception, &mut output);
         }
         Ok(())
+    }
+
+    fn wait(&mut self, request: Waiting) {
+        self.waiting_charge.set(self.waiting_charge.bytes() + request.bytes);
+        self.waiting.push(request);
     }
 
     fn invoke(&self, mut request: Request<'_>, to: ReplyTo, results: &mut Writer<'_>) -> Result<Response, Exception> {
@@ -249,6 +284,7 @@ impl Session {
             (operation, Some(servant)) => {
                 let unreadable = Exception::because("CODESET_INCOMPATIBLE", "strings must be in Latin-1 or UTF-8");
                 return servant.invoke(&mut Invocation {
+                    key: request.key,
                     operation,
                     arguments: request.arguments,
                     text: self.code_sets.encoding(to.header.minor).ok_or(unreadable)?,
@@ -280,12 +316,16 @@ impl Session {
     fn poll_waiting(&mut self, context: &mut Context<'_>, link: &Link) -> Poll<()> {
         let mut waiting = std::mem::take(&mut self.waiting);
         waiting.retain_mut(|request| {
-            let Poll::Ready(outcome) = request.outcome.as_mut().poll(context) else {
-                return true;
-            };
-            match outcome {
-                Ok(()) => link.output().append(&mut request.reply),
-                Err(exception) => self.refuse(request.to, &exception, &mut link.output()),
+            match &mut request.outcome {
+                Outcome::Checked(check, reply) => match check.as_mut().poll(context) {
+                    Poll::Pending => return true,
+                    Poll::Ready(Ok(())) => link.output().append(reply),
+                    Poll::Ready(Err(exception)) => self.refuse(request.to, &exception, &mut link.output()),
+                },
+                Outcome::Encoded(encoding) => match encoding.as_mut().poll(context) {
+                    Poll::Pending => return true,
+                    Poll::Ready(encoded) => request.to.write(&encoded, &mut link.output()),
+                },
             }
             self.waiting_charge.set(self.waiting_charge.bytes() - request.bytes);
             false

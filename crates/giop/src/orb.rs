@@ -14,6 +14,9 @@ use parking_lot::RwLock;
 use crate::message::Contexts;
 use crate::{Charset, Exception, ObjectRef, Reader, TextEncoding, Writer, connection};
 
+/// No reference has this key.
+const DEFAULT_KEY: &[u8] = b"";
+
 /// How an [`Orb`] is set up.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OrbOptions {
@@ -45,6 +48,8 @@ pub trait Servant: Send + Sync {
 
 /// A request being served.
 pub struct Invocation<'a, 'w> {
+    /// The key of the object that is called.
+    pub key: &'a [u8],
     /// The operation's name.
     pub operation: &'a [u8],
     /// Its arguments.
@@ -82,7 +87,17 @@ impl<'a> Invocation<'a, '_> {
         self.orb.reference_via(type_id, key, self.reached).write(self.results);
         Ok(Response::Done)
     }
+
+    /// Makes references for this caller, from an interface and a key, after the call has been read.
+    pub fn referrer(&self) -> impl Fn(&str, &[u8]) -> ObjectRef + use<> {
+        let (orb, reached) = (self.orb.clone(), self.reached);
+        move |type_id, key| orb.reference_via(type_id, key, reached)
+    }
 }
+
+/// Gives an operation's results, or a declared exception with its id. Either is encoded in the
+/// request's byte order, from a multiple of eight.
+pub type Encoding = Pin<Box<dyn Future<Output = Result<Vec<u8>, Vec<u8>>>>>;
 
 /// How an operation ended, short of an [`Exception`].
 pub enum Response {
@@ -92,6 +107,8 @@ pub enum Response {
     Raised,
     /// The results are written, and are sent if this succeeds. The connection serves other requests meanwhile.
     Later(Pin<Box<dyn Future<Output = Result<(), Exception>>>>),
+    /// Nothing is written, and this will give the reply. The connection serves other requests meanwhile.
+    Encoded(Encoding),
 }
 
 /// Serves objects on some listeners. Clones are the same ORB.
@@ -132,6 +149,11 @@ impl Orb {
         self.0.objects.write().insert(key.into(), servant);
     }
 
+    /// Serves `servant` under every key that has no other.
+    pub fn activate_default(&self, servant: Arc<dyn Servant>) {
+        self.activate(DEFAULT_KEY, servant);
+    }
+
     /// Makes the object `key` no longer exist.
     pub fn deactivate(&self, key: &[u8]) {
         let _servant = self.0.objects.write().remove(key);
@@ -168,6 +190,6 @@ impl Orb {
     pub(crate) fn find(&self, key: &[u8]) -> Option<Arc<dyn Servant>> {
         let objects = self.0.objects.read();
         // TAO 2.2 leaves the separator of `corbaloc:uiop:path|key` in the key.
-        objects.get(key).or_else(|| objects.get(key.strip_prefix(b"|")?)).cloned()
+        objects.get(key).or_else(|| objects.get(key.strip_prefix(b"|")?)).or_else(|| objects.get(DEFAULT_KEY)).cloned()
     }
 }

@@ -21,7 +21,7 @@ impl Former {
     /// since that may be the very reason that it is dead.
     pub(crate) fn convert(&self, delivery: &Delivery<'_>) -> Result<Option<Arc<[u8]>>, ValueError> {
         let event = delivery.event();
-        if event.format == Format::BYTES {
+        if event.format.is_plain() {
             return Ok(None);
         }
         let converted = delivery.encoded(SIGNED_JSON, || {

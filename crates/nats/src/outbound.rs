@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use bellwire_core::{Delivery, DropReason, Event, Format, Hub, Inbox, Load, Subscriber};
+use bellwire_core::{Delivery, DropReason, Event, Hub, Inbox, Load, Subscriber};
 use bellwire_net::Link;
 
 use crate::codec::Frame;
@@ -269,7 +269,7 @@ impl Outbound {
 fn is_bare(event: &Event<'_>) -> bool {
     event.reply.is_empty()
         && event.headers.is_empty()
-        && event.format == Format::BYTES
+        && event.format.is_plain()
         && event.body.len() < UNCOPIED_BYTES_MIN
 }
 

@@ -7,8 +7,11 @@
 
 mod acceptor;
 mod complaints;
+mod compute;
 mod dial;
 mod endpoint;
+#[cfg(feature = "http")]
+pub mod http;
 mod link;
 mod listener;
 mod outbox;
@@ -23,6 +26,7 @@ mod timer;
 
 pub use acceptor::{Accepted, Acceptor};
 pub use complaints::Complaints;
+pub use compute::compute;
 pub use dial::dial;
 pub use endpoint::{Endpoint, HostPort};
 pub use link::Link;

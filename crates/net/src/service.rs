@@ -14,7 +14,7 @@ const RECHECK_INTERVAL: Duration = Duration::from_millis(2);
 
 /// A running protocol, as its broker sees it.
 pub trait Service: Send + Sync {
-    /// A line for people that says where it listens, if it does.
+    /// Lines for people that say where it listens, if it does.
     fn describe(&self) -> Option<String>;
 
     /// Starts to say goodbye to its clients, once there is nothing more to deliver.

@@ -23,6 +23,8 @@ const PROFILE_KEY: &[u8] = b"p";
 const MEMO_KEY: &[u8] = b"m";
 /// Followed by the tag, big-endian.
 const INTEREST_KEY: &[u8] = b"s";
+/// Followed by its protocol's own key.
+const NOTE_KEY: &[u8] = b"n";
 
 /// What is fixed when a named subscriber is made.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -194,7 +196,7 @@ impl Named {
     /// Replaces the memo.
     pub fn set_memo(&self, memo: Value) {
         let mut state = self.0.state.lock();
-        self.note(MEMO_KEY.into(), Some(memo.to_string().into()));
+        self.write(MEMO_KEY.into(), Some(memo.to_string().into()));
         state.memo = memo;
     }
 
@@ -228,13 +230,13 @@ impl Named {
                     && let Some(oldest) = state.ended.pop_first()
                 {
                     state.interests.remove(&oldest).map(|interest| state.tags.remove(&interest));
-                    self.note(key_of(oldest), None);
+                    self.write(key_of(oldest), None);
                 }
                 next.filter(|_| state.interests.len() < INTERESTS_MAX).ok_or(InterestError::TooMany)?
             }
         };
         self.subscriber().subscribe(tag, interest.compile()?)?;
-        self.note(key_of(tag), encode(&(&interest, true)));
+        self.write(key_of(tag), encode(&(&interest, true)));
         state.ended.remove(&tag);
         state.tags.insert(interest.clone(), tag);
         state.interests.insert(tag, interest);
@@ -246,12 +248,26 @@ impl Named {
         let state = &mut *self.0.state.lock();
         if let Some(interest) = state.interests.get(&tag) {
             self.subscriber().unsubscribe(tag);
-            self.note(key_of(tag), encode(&(interest, false)));
+            self.write(key_of(tag), encode(&(interest, false)));
             state.ended.insert(tag);
         }
     }
 
-    fn note(&self, key: Vec<u8>, value: Option<Vec<u8>>) {
+    /// Stores something of its protocol's under `key`, or with `None` removes that. It does nothing
+    /// unless the subscriber is stored.
+    pub fn note(&self, key: &[u8], value: Option<Vec<u8>>) {
+        self.write([NOTE_KEY, key].concat(), value);
+    }
+
+    /// What [`note`](Self::note) has stored, by key.
+    pub fn notes(&self) -> Vec<(Vec<u8>, Vec<u8>)> {
+        let Some(store) = self.0.store.upgrade() else { return Vec::new() };
+        let catalog = store.catalog.lock();
+        let notes = catalog.queues.get(&self.0.queue).into_iter().flat_map(|queue| &queue.notes);
+        notes.filter_map(|(key, value)| Some((key.strip_prefix(NOTE_KEY)?.into(), value.clone()))).collect()
+    }
+
+    fn write(&self, key: Vec<u8>, value: Option<Vec<u8>>) {
         if let Some(store) = self.0.store.upgrade().filter(|_| self.0.profile.stored) {
             store.change(|catalog| catalog.note(self.0.queue, key, value, false));
         }

@@ -5,6 +5,8 @@ mod corba;
 #[cfg(feature = "lwes")]
 mod lwes;
 mod table;
+#[cfg(feature = "xmlblaster")]
+mod xmlblaster;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -18,7 +20,7 @@ use table::{Item, Read, Table};
 
 const THREADS_MAX: usize = 1024;
 /// No protocol's messages may be larger, so that a batch always has room for one.
-#[cfg(any(feature = "corba", feature = "nats"))]
+#[cfg(any(feature = "corba", feature = "nats", feature = "xmlblaster"))]
 const MESSAGE_BYTES_MAX: usize = 256 << 20;
 
 impl Config {
@@ -66,6 +68,8 @@ fn read_root(
     root.section("corba", |table| corba::read(table, &mut config.corba, path))?;
     #[cfg(feature = "lwes")]
     root.section("lwes", |table| lwes::read(table, &mut config.lwes, path))?;
+    #[cfg(feature = "xmlblaster")]
+    root.section("xmlblaster", |table| xmlblaster::read(table, &mut config.xmlblaster, path))?;
     #[cfg(feature = "nats")]
     root.section("nats", |table| {
         let nats = &mut config.nats;

@@ -110,7 +110,7 @@ impl<'a> Item<'a> {
         self.value.get_ref().as_str().ok_or_else(|| self.error("expected text in quotes"))
     }
 
-    #[cfg(any(feature = "corba", feature = "lwes", feature = "nats"))]
+    #[cfg(any(feature = "corba", feature = "lwes", feature = "nats", feature = "xmlblaster"))]
     pub(super) fn parsed<T: std::str::FromStr<Err: Display>>(self) -> Read<T> {
         self.text()?.trim().parse().map_err(|error| self.error(error))
     }

@@ -54,6 +54,7 @@ fn the_example_shows_every_key() {
         "[lwes]",
         "[[lwes.emit]]\nsubject='a'\nto='127.0.0.1:1'",
         "[store]",
+        "[xmlblaster]",
         "[corba]",
         "[corba.gateway]",
         "[corba.channels.x]",

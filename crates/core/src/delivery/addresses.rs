@@ -48,12 +48,12 @@ impl Addresses {
         let mut rest = runs.clone();
         Run::take_within(&mut rest, driver.parcel_limit(), &mut part);
         let mut call = if part.is_empty() { driver.ping() } else { driver.deliver(Parcel(&part)) };
-        let deadline = self.timer.now() + self.call_timeout;
+        let deadline = self.timer.now().checked_add(self.call_timeout);
         let outcome = poll_fn(|context| match call.as_mut().poll(context) {
-            Poll::Pending => {
+            Poll::Pending if let Some(deadline) = deadline => {
                 self.timer.poll_until(context, deadline).map(|()| Outcome::Unavailable(super::NO_ANSWER.into()))
             }
-            ready => ready,
+            other => other,
         });
         match outcome.await {
             Outcome::Delivered if !rest.is_empty() => Outcome::DeliveredFirst(Parcel(&part).len()),

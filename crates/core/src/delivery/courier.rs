@@ -116,8 +116,21 @@ impl Courier<'_> {
     }
 
     async fn take(&mut self) -> Result<(), DropReason> {
-        let limit = self.limit();
-        poll_fn(|context| self.inbox.poll_take(context, limit)).await
+        let (limit, mut ping_at) = (self.limit(), None);
+        poll_fn(|context| match (self.inbox.poll_take(context, limit), self.policy.ping_interval) {
+            (Poll::Pending, Some(interval)) => {
+                let deadline = *ping_at.get_or_insert_with(|| self.timer.now() + interval);
+                self.timer.poll_until(context, deadline).map(Ok)
+            }
+            (taken, _) => taken,
+        })
+        .await?;
+        if !self.policy.gather.is_zero() && (1..limit.events).contains(&self.inbox.parcel().len()) {
+            let deadline = self.timer.now() + self.policy.gather;
+            pause_until(&self.inbox, self.timer, deadline).await?;
+            self.inbox.top_up(limit);
+        }
+        Ok(())
     }
 
     /// Takes what is queued, waiting until `deadline` at most for it to come from disk. Returns whether any did.

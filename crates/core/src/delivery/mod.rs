@@ -99,6 +99,10 @@ pub struct RetryPolicy {
     pub call_timeout: Option<Duration>,
     /// How long it may be unavailable before it is closed; by default, for its stall timeout.
     pub away_timeout: Option<Duration>,
+    /// It is pinged whenever there has been nothing to send it for this long.
+    pub ping_interval: Option<Duration>,
+    /// How long a parcel that is not full waits for more events.
+    pub gather: Duration,
 }
 
 impl Default for RetryPolicy {
@@ -111,6 +115,8 @@ impl Default for RetryPolicy {
             closing_grace: Duration::from_secs(2),
             call_timeout: None,
             away_timeout: None,
+            ping_interval: None,
+            gather: Duration::ZERO,
         }
     }
 }

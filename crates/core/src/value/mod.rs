@@ -204,7 +204,7 @@ pub struct Decoder {
 }
 
 pub(crate) fn decode(decoders: &[Decoder], event: &Event<'_>) -> Result<Value, ValueError> {
-    if event.format == Format::BYTES {
+    if event.format.is_plain() {
         return Value::of_plain(event.body, event.header(TYPE_HEADER));
     }
     let decoder = decoders.iter().find(|decoder| decoder.codec == event.format.codec);

@@ -18,6 +18,8 @@ mod serve;
 mod subscribe;
 #[cfg(any(feature = "lwes", feature = "nats"))]
 mod terminal;
+#[cfg(feature = "xmlblaster")]
+mod xmlblaster;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -30,7 +32,7 @@ type Failure = Box<dyn std::error::Error>;
 
 /// Whether a subcommand is an older program, which this one also answers to through a link.
 fn is_older_name(name: &str) -> bool {
-    name == "lweventcpp" || name.starts_with("lwes-")
+    name == "lweventcpp" || name == "xmlBlaster" || name.starts_with("lwes-")
 }
 
 /// A small, fast event broker that stands in for older callback systems.
@@ -69,6 +71,13 @@ enum Command {
     #[cfg(feature = "corba")]
     #[command(disable_help_flag = true)]
     Lweventcpp {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        options: Vec<String>,
+    },
+    /// Run as xmlBlaster, with its own options and files (see -help)
+    #[cfg(feature = "xmlblaster")]
+    #[command(name = "xmlBlaster", disable_help_flag = true)]
+    XmlBlaster {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         options: Vec<String>,
     },
@@ -112,6 +121,8 @@ fn main() -> ExitCode {
         Command::Journal(command) => lwes::journal::run(command),
         #[cfg(feature = "lwes")]
         Command::Lwes(tool) => lwes::run(*tool),
+        #[cfg(feature = "xmlblaster")]
+        Command::XmlBlaster { options } => xmlblaster::run(&options),
         Command::Aliases { dir } => create_aliases(&dir),
     };
     outcome.unwrap_or_else(|failure| {

@@ -34,12 +34,21 @@ pub struct Arguments {
     #[cfg(feature = "lwes")]
     #[arg(long, value_name = "ADDR")]
     lwes: Option<bellwire::HostPort>,
+    /// Serve xmlBlaster's SOCKET clients on host:port [default: 127.0.0.1:7607, if it is free]
+    #[cfg(feature = "xmlblaster")]
+    #[arg(long, value_name = "ADDR")]
+    xmlblaster: Option<bellwire::HostPort>,
+    /// Serve xmlBlaster's XML-RPC clients on host:port [default: 127.0.0.1:8080, if it is free]
+    #[cfg(feature = "xmlblaster")]
+    #[arg(long, value_name = "ADDR")]
+    xmlrpc: Option<bellwire::HostPort>,
     /// The number of worker threads [default: half the cores, at most 8]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
+    daemon::log_to_stderr();
     #[cfg(feature = "settings")]
     let mut config = arguments.config.map(Config::from_file).transpose()?.unwrap_or_default();
     #[cfg(not(feature = "settings"))]
@@ -61,6 +70,12 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         (&mut config.lwes.listen, arguments.lwes, bellwire::lwes::broker::DEFAULT_PORT),
     ];
     let any_named = listeners.iter().any(|(setting, flag, _): &(_, Option<_>, _)| setting.is_some() || flag.is_some());
+    #[cfg(feature = "xmlblaster")]
+    let any_named = crate::xmlblaster::choose_listeners(
+        &mut config.xmlblaster,
+        [arguments.xmlblaster, arguments.xmlrpc],
+        any_named,
+    );
     for (setting, flag, port) in &mut listeners {
         **setting = flag.take().or(setting.take()).or((!any_named).then(|| bellwire::HostPort::loopback(*port)));
     }

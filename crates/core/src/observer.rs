@@ -1,0 +1,41 @@
+//! For a protocol that must know of an event before its subscribers are found.
+
+use std::sync::Weak;
+
+use crate::routes::Routes;
+use crate::value::Decoder;
+use crate::{Batch, Event};
+
+/// Sees events as they are published. It runs on the publisher's thread with none of the core's
+/// locks held, so it may subscribe, and that subscription gets the event.
+pub trait Observer: Send + Sync {
+    /// `is_copy` says that a route made the event.
+    fn observe(&self, event: Event<'_>, is_copy: bool);
+}
+
+pub(crate) struct Observation {
+    pub(crate) prefix: &'static [u8],
+    pub(crate) observer: Weak<dyn Observer>,
+    /// Whether any route's copies may have the prefix.
+    pub(crate) has_copies: bool,
+}
+
+impl Observation {
+    pub(crate) fn show(&self, batch: &Batch, routes: &Routes, decoders: &[Decoder]) {
+        let is_wanted = self.has_copies || batch.stretches().any(|(subject, _)| subject.starts_with(self.prefix));
+        let Some(observer) = is_wanted.then(|| self.observer.upgrade()).flatten() else { return };
+        let show = |event: Event<'_>, is_copy| {
+            if event.subject.starts_with(self.prefix) {
+                observer.observe(event, is_copy);
+            }
+        };
+        for event in batch.iter() {
+            show(event, false);
+            if self.has_copies {
+                routes
+                    .subjects_of_copies(&event, decoders)
+                    .for_each(|subject| show(Event { subject: &subject, ..event }, true));
+            }
+        }
+    }
+}

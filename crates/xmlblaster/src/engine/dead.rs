@@ -1,0 +1,109 @@
+//! Dead messages: the core's dead letters from sessions, published again on `__sys__deadMessage`.
+
+use std::future::poll_fn;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use bellwire_core::{
+    Batch, DEAD_LETTER_PREFIX, DROP_DETAIL_HEADER, DROP_REASON_HEADER, DROPPED_BY_HEADER, DropReason, Event, Identity,
+    Inbox, Load, Overflow, QueueLimits, SubscriberOptions,
+};
+
+use super::publish::Outgoing;
+use super::{Engine, State, Waits};
+use crate::key::{SUBJECT_PREFIX, Subject, oid_of};
+use crate::message::{FORMAT, Heading, own_name, time_text, write_headers};
+use crate::name::Name;
+use crate::qos::{ConnectQos, Property, PublishQos, WhenLost};
+
+static SUBJECT: LazyLock<Subject> =
+    LazyLock::new(|| crate::key::subject_of("__sys__deadMessage").expect("it is short"));
+const PARCEL: Load = Load { events: 256, bytes: 1 << 20 };
+
+const LABEL: &str = "xmlBlaster session ";
+const DISCARDS_OVERFLOW: &str = "/discarding on overflow";
+const DISCARDS_FAILURE: &str = "/discarding on failure";
+
+/// What logs call a session. Its dead letters outlive it, so this also says which it wants made nothing of.
+pub(super) fn label(name: &Name, qos: &ConnectQos) -> String {
+    let mark = |choice, mark| if choice == WhenLost::Discard { mark } else { "" };
+    format!("{LABEL}{name}{}{}", mark(qos.on_overflow, DISCARDS_OVERFLOW), mark(qos.on_failure, DISCARDS_FAILURE))
+}
+
+impl Engine {
+    /// Subscribes to dead letters only while a session subscribes to dead messages, since they cost a copy.
+    pub(super) fn employ_undertaker(self: &Arc<Self>, state: &mut State) {
+        if !state.topics.has_exact(&SUBJECT) {
+            return state.undertaker.take().iter().for_each(bellwire_core::Subscriber::finish);
+        }
+        if state.undertaker.is_none() {
+            let queue = QueueLimits { overflow: Overflow::Reject, ..QueueLimits::default() };
+            let inbox = self
+                .shell
+                .hub()
+                .subscriber(SubscriberOptions { queue, ..SubscriberOptions::new("xmlBlaster dead messages") });
+            let letters = Subject::new(format!("{DEAD_LETTER_PREFIX}{SUBJECT_PREFIX}>")).expect("it is a pattern");
+            let _ = inbox.subscriber().subscribe(0, letters);
+            state.undertaker = Some(inbox.subscriber().clone());
+            let engine = self.clone();
+            self.shell.spawn(move || engine.undertake(inbox));
+        }
+    }
+
+    async fn undertake(self: Arc<Self>, mut inbox: Inbox) {
+        while poll_fn(|context| inbox.poll_take(context, PARCEL)).await.is_ok() {
+            let (mut outgoing, mut waits) = (
+                Outgoing { channel: &self.channel, identity: &Identity::default(), batch: Batch::default() },
+                Waits::default(),
+            );
+            inbox.parcel().iter().for_each(|letter| _ = self.add_dead_message(letter.event(), &mut outgoing.batch));
+            match outgoing.flush(&mut waits) {
+                Ok(()) => inbox.delivered(usize::MAX),
+                Err(error) => inbox.dropped(usize::MAX, DropReason::Shutdown, &error.message),
+            }
+            let _ = waits.finish().await;
+            // Its receivers get their turn before their queues are filled.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    fn add_dead_message(&self, letter: Event<'_>, batch: &mut Batch) -> Option<()> {
+        let header = |name| letter.header(name).and_then(|value| str::from_utf8(value).ok());
+        let (label, reason) = (header(DROPPED_BY_HEADER)?.strip_prefix(LABEL)?, header(DROP_REASON_HEADER)?);
+        let discards = if reason == DropReason::QueueFull.as_str() { DISCARDS_OVERFLOW } else { DISCARDS_FAILURE };
+        let event = Event { subject: letter.subject.strip_prefix(DEAD_LETTER_PREFIX.as_bytes())?, ..letter };
+        if label.contains(discards) || reason == DropReason::Expired.as_str() || event.subject == SUBJECT.as_bytes() {
+            return None;
+        }
+        let (node, heading, time) = (&self.options.node_id, Heading::of(&event), self.next_time());
+        let unit = heading.unit(&event, self.shell.hub(), node, || time, format_args!("")).ok()?;
+        let receiver = label.replace(DISCARDS_OVERFLOW, "").replace(DISCARDS_FAILURE, "");
+        let properties = [
+            ("__key", &*unit.key),
+            ("__qos", &unit.qos),
+            ("__oid", &oid_of(event.subject)?),
+            ("__receiver", &format!("/node/{node}/{receiver}")),
+            ("__rcvTimestamp", &time_text(heading.time.unwrap_or(time))),
+            (
+                "__deadMessageReason",
+                &[reason].into_iter().chain(header(DROP_DETAIL_HEADER)).collect::<Vec<_>>().join(": "),
+            ),
+        ];
+        let properties = properties.map(|(name, value)| Property::new(name, value.as_bytes())).into();
+        let mut headers = String::new();
+        write_headers(
+            &own_name(node),
+            time,
+            "/>",
+            &PublishQos { life: Some(Duration::ZERO), properties, ..PublishQos::default() },
+            &mut headers,
+        );
+        batch
+            .push(Event {
+                headers: headers.as_bytes(),
+                format: FORMAT,
+                ..Event::new(SUBJECT.as_bytes(), &unit.content)
+            })
+            .ok()
+    }
+}

@@ -1,0 +1,278 @@
+//! The session layer that every wire leads to.
+//!
+//! Locks are taken in the order `gate`, `state`, and then a session's. Publishing to the core tells
+//! [`Engine`] of the events, so it is never done under `state`.
+
+mod admin;
+mod dead;
+mod login;
+mod notebook;
+mod publish;
+mod query;
+mod session;
+mod subscribe;
+mod topics;
+mod waiting;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use bellwire_core::{Channel, Commit, DropReason, QueueLimits, Subscriber, Ticket};
+use bellwire_net::{Complaints, Quota, Shell};
+use bellwire_store::Store;
+use foldhash::HashMap;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
+
+pub(crate) use login::{Login, Visitor};
+pub(crate) use session::Session;
+
+use crate::error::{Error, Result, code};
+use crate::message::now_nanos;
+use crate::{Unit, XmlBlasterOptions, qos};
+use notebook::Notebook;
+use topics::Topics;
+use waiting::Waiting;
+
+/// Sessions and topics are looked over at most this often.
+const TIDY_INTERVAL: Duration = Duration::from_millis(200);
+
+/// What a session can be asked to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Method {
+    Publish,
+    PublishArray,
+    PublishOneway,
+    Subscribe,
+    Unsubscribe,
+    Get,
+    Erase,
+    Disconnect,
+}
+
+impl Method {
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        use Method::*;
+        let names =
+            ["publish", "publishArr", "publishOneway", "subscribe", "unSubscribe", "get", "erase", "disconnect"];
+        let methods = [Publish, PublishArray, PublishOneway, Subscribe, Unsubscribe, Get, Erase, Disconnect];
+        names.iter().position(|known| known.eq_ignore_ascii_case(name)).map(|index| methods[index])
+    }
+
+    /// The one that a password file's word on this one is about.
+    pub(crate) fn right(self) -> Self {
+        if matches!(self, Self::PublishArray | Self::PublishOneway) { Self::Publish } else { self }
+    }
+}
+
+pub(crate) struct Engine {
+    pub(crate) shell: Shell,
+    pub(crate) options: XmlBlasterOptions,
+    pub(crate) complaints: Complaints,
+    store: Store,
+    /// When it started. Clients tell a restart by it.
+    started: u64,
+    last_time: AtomicU64,
+    /// Publishers hold it from recording a message to routing it, and subscribing takes it alone.
+    /// So a new subscription gets each message once: as an initial update, or as it is published.
+    gate: RwLock<()>,
+    state: Mutex<State>,
+    tidy_sooner: Notify,
+    /// For dead messages.
+    channel: Channel,
+    couriers: Quota,
+}
+
+struct State {
+    /// By secret.
+    sessions: HashMap<String, Arc<Session>>,
+    users: HashMap<String, Vec<Arc<Session>>>,
+    numbers_used: i64,
+    topics: Topics,
+    waiting: Waiting,
+    /// Takes dead letters, while anybody wants dead messages.
+    undertaker: Option<Subscriber>,
+    tidy_at: Option<Instant>,
+    closed: bool,
+}
+
+/// What must happen before a call may be answered.
+enum Wait {
+    Channel(Ticket),
+    Disk(Commit),
+}
+
+#[derive(Default)]
+struct Waits(Vec<Wait>);
+
+impl Waits {
+    fn for_disk(&mut self, commit: impl IntoIterator<Item = Commit>) {
+        self.0.extend(commit.into_iter().map(Wait::Disk));
+    }
+
+    async fn finish(self) -> Result<()> {
+        for wait in self.0 {
+            match wait {
+                Wait::Channel(ticket) => ticket.await?,
+                Wait::Disk(commit) => commit.await?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// An answer that is a QoS alone.
+fn bare(qos: impl Into<std::borrow::Cow<'static, str>>) -> Unit<'static> {
+    Unit { qos: qos.into(), ..Unit::default() }
+}
+
+impl Engine {
+    pub(crate) fn start(shell: &Shell, store: &Store, options: XmlBlasterOptions) -> Arc<Self> {
+        let state = State {
+            sessions: HashMap::default(),
+            users: HashMap::default(),
+            numbers_used: 0,
+            topics: Topics::new(&options, Notebook::open(store)),
+            waiting: Waiting::default(),
+            undertaker: None,
+            tidy_at: None,
+            closed: false,
+        };
+        let engine = Arc::new(Self {
+            shell: shell.clone(),
+            options,
+            complaints: Complaints::default(),
+            store: store.clone(),
+            started: now_nanos(),
+            last_time: AtomicU64::new(0),
+            gate: RwLock::default(),
+            state: Mutex::new(state),
+            tidy_sooner: Notify::new(),
+            channel: shell.hub().channel("xmlBlaster", QueueLimits::default()),
+            couriers: Quota::new(usize::MAX),
+        });
+        engine.restore();
+        shell.hub().observe(crate::key::SUBJECT_PREFIX, Arc::downgrade(&engine) as _);
+        let tidier = engine.clone();
+        shell.spawn(async move || {
+            loop {
+                match tidier.tidy() {
+                    Some(pause) => _ = tokio::time::timeout(pause, tidier.tidy_sooner.notified()).await,
+                    None => tidier.tidy_sooner.notified().await,
+                }
+                tokio::time::sleep(TIDY_INTERVAL).await;
+            }
+        });
+        engine
+    }
+
+    /// The time in nanoseconds since the Unix epoch. No two messages get the same.
+    pub(crate) fn next_time(&self) -> u64 {
+        let later = |last: u64, now: u64| now.max(last + 1);
+        let now = now_nanos();
+        later(self.last_time.fetch_update(Relaxed, Relaxed, |last| Some(later(last, now))).unwrap_or(now), now)
+    }
+
+    pub(crate) fn session(&self, secret: &str) -> Result<Arc<Session>> {
+        self.state.lock().sessions.get(secret).cloned().ok_or_else(no_session)
+    }
+
+    /// Acts at once, so that calls take effect in the order made. The future has the answers, each
+    /// a QoS unless it is to `get`, once the disk and any full queue have taken their part.
+    pub(crate) fn perform(
+        self: &Arc<Self>,
+        session: Result<Arc<Session>>,
+        method: Method,
+        units: &[Unit<'_>],
+    ) -> impl Future<Output = Result<Vec<Unit<'static>>>> + use<> {
+        let (mut waits, nothing) = (Waits::default(), Unit::default());
+        let Unit { key, qos, .. } = units.first().unwrap_or(&nothing);
+        let answers = session.and_then(|session| {
+            let login = session.touch().ok_or_else(no_session)?;
+            let call = Call { engine: self, session: &session, login: &login, method, waits: &mut waits };
+            match method {
+                Method::Publish | Method::PublishArray | Method::PublishOneway => call.publish(units),
+                Method::Subscribe => call.subscribe(key, qos).map(|answer| vec![bare(answer)]),
+                Method::Unsubscribe => call.unsubscribe(key),
+                Method::Get => call.get(key, qos),
+                Method::Erase => call.erase(key, qos),
+                Method::Disconnect => call.disconnect(qos).map(|()| vec![bare(qos::OK)]),
+            }
+        });
+        let oneway = (method == Method::PublishOneway).then(|| (self.clone(), units.len()));
+        async move {
+            // A oneway call's single messages are counted where they fail.
+            oneway
+                .iter()
+                .zip(answers.as_ref().err())
+                .for_each(|((engine, count), error)| engine.count_refused(*count, error));
+            waits.finish().await.and(answers)
+        }
+    }
+
+    /// For messages whose publisher cannot be told.
+    pub(crate) fn count_refused(&self, messages: usize, error: &Error) {
+        self.channel.count_dropped(messages, DropReason::Refused, &error.to_string());
+    }
+
+    /// Has sessions and topics looked over within `pause`.
+    fn tidy_within(&self, state: &mut State, pause: Option<Duration>) {
+        let at = pause.and_then(|pause| Instant::now().checked_add(pause));
+        if at.is_some_and(|at| state.tidy_at.is_none_or(|planned| at < planned)) {
+            state.tidy_at = at;
+            self.tidy_sooner.notify_one();
+        }
+    }
+
+    /// Ends what has timed out, and returns how long it is until more may.
+    fn tidy(self: &Arc<Self>) -> Option<Duration> {
+        let state = &mut *self.state.lock();
+        let timed_out: Vec<_> =
+            state.sessions.values().filter(|session| session.time_left() == Some(Duration::ZERO)).cloned().collect();
+        for session in timed_out {
+            log::info!("xmlBlaster session {}: timed out", session.name);
+            self.end(state, &session, DropReason::Disconnected);
+        }
+        let pause = state.sessions.values().filter_map(|session| session.time_left()).chain(state.topics.tidy()).min();
+        state.tidy_at = pause.and_then(|pause| Instant::now().checked_add(pause));
+        pause
+    }
+
+    /// Stored sessions make no more calls, and stay as they are for the next start.
+    pub(crate) fn close(&self) {
+        let state = &mut *self.state.lock();
+        state.closed = true;
+        state.sessions.values().filter(|session| session.is_stored()).for_each(|session| session.subscriber().finish());
+        if let lost @ 1.. = state.waiting.count_unstored() {
+            self.channel.count_dropped(lost, DropReason::Shutdown, "they were waiting for a login");
+        }
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.couriers.used() == 0
+    }
+}
+
+fn no_session() -> Error {
+    Error::new(code::ACCESS_DENIED, "the session id is not valid; log in again")
+}
+
+/// One call of one session.
+struct Call<'a> {
+    engine: &'a Arc<Engine>,
+    session: &'a Arc<Session>,
+    login: &'a Login,
+    method: Method,
+    waits: &'a mut Waits,
+}
+
+impl Call<'_> {
+    /// Asks the password file. `url` names the topics.
+    fn authorize(&self, url: impl Fn() -> String) -> Result<()> {
+        let refusal = || {
+            Error::new(code::NOT_AUTHORIZED, format_args!("{} may not make this call on {}", self.session.name, url()))
+        };
+        self.login.rights.allow(self.method, &url).then_some(()).ok_or_else(refusal)
+    }
+}

@@ -1,0 +1,111 @@
+//! Getting and erasing.
+
+use std::time::Duration;
+
+use bellwire_core::{Action, Event, Refusal};
+
+use super::notebook::Owned;
+use super::subscribe::Subscription;
+use super::{Call, Session, admin, bare};
+use crate::Unit;
+use crate::error::{Error, Result, code};
+use crate::key::{Query, Subject, oid_of};
+use crate::message::{FORMAT, Heading, NOTICE, write_headers};
+use crate::qos::{Destination, Property, PublishQos, QueryQos};
+use crate::xml::Escaped;
+
+/// An erase notice carries the call's key and QoS to each subscriber, if they are no longer than this.
+const QUOTED_BYTES_MAX: usize = 4096;
+
+impl Call<'_> {
+    /// What an XPath finds is narrowed to what the session may use.
+    fn permitted(&self, query: &Query, mut subjects: Vec<Subject>, action: Action) -> Result<Vec<Subject>> {
+        subjects
+            .retain(|subject| self.engine.shell.hub().allows(self.session.identity(), action, [subject.as_bytes()]));
+        if subjects.is_empty() && matches!(query, Query::Exact(_)) { Err(Refusal::Denied.into()) } else { Ok(subjects) }
+    }
+
+    pub(super) fn get(self, key: &str, qos: &str) -> Result<Vec<Unit<'static>>> {
+        let (engine, query, qos) = (self.engine, Query::parse(key)?, QueryQos::parse(qos)?);
+        self.authorize(|| query.url())?;
+        let state = engine.state.lock();
+        let subjects = self.permitted(&query, state.topics.find(&query)?, Action::Subscribe)?;
+        if let Query::Exact(oid) = &query
+            && let Some(question) = oid.strip_prefix(admin::PREFIX)
+        {
+            return engine.answer(&state, question).map(|unit| vec![unit]);
+        }
+        let (mut units, mut bytes) = (Vec::new(), 0);
+        for kept in subjects
+            .iter()
+            .filter_map(|subject| state.topics.get(subject))
+            .flat_map(|topic| qos.choose(topic.history()))
+        {
+            // One message is answered whatever its size.
+            if bytes > engine.options.message_bytes_max {
+                return Err(Error::new(
+                    code::EXHAUSTED,
+                    "the answer is too large; ask for fewer topics, or less of their history",
+                ));
+            }
+            let event = kept.message.event();
+            let unit = Heading::of(&event).unit(
+                &event,
+                engine.shell.hub(),
+                &engine.options.node_id,
+                || kept.time,
+                format_args!(""),
+            );
+            units.push(unit.map_err(Error::illegal)?.into_owned());
+            bytes += units.last().map_or(0, Unit::len);
+        }
+        Ok(units)
+    }
+
+    pub(super) fn erase(self, key: &str, qos: &str) -> Result<Vec<Unit<'static>>> {
+        let (engine, query) = (self.engine, Query::parse(key)?);
+        QueryQos::parse(qos)?;
+        self.authorize(|| query.url())?;
+        let _gate = engine.gate.write();
+        let state = &mut *engine.state.lock();
+        let mut answers = Vec::new();
+        for subject in self.permitted(&query, state.topics.find(&query)?, Action::Publish)? {
+            if state.topics.get(&subject).is_none() && !state.topics.has_exact(&subject) {
+                continue;
+            }
+            let (oid, (wrote, subscriptions)) =
+                (oid_of(subject.as_bytes()).unwrap_or_default(), state.topics.remove(&subject));
+            self.waits.for_disk(wrote.then(|| state.topics.notebook.sync()));
+            for (subscription, session) in
+                subscriptions.iter().filter_map(|subscription| Some((subscription, subscription.session.upgrade()?)))
+            {
+                if subscription.qos.notify {
+                    let notice = self.notice(&subject, &oid, &session, [key, qos]);
+                    self.waits.for_disk(session.subscriber().send(subscription.tag, notice.into_batch()));
+                }
+                if let Subscription { query: Query::Exact(_), .. } = &**subscription {
+                    state.end_subscription(&session, subscription);
+                }
+            }
+            answers.push(bare(format!("<qos><key oid='{}'/><isErase/></qos>", Escaped(&oid))));
+        }
+        engine.after_change(state);
+        Ok(answers)
+    }
+
+    fn notice(&self, subject: &Subject, oid: &str, receiver: &Session, call: [&str; 2]) -> Owned {
+        let quoted =
+            ["__eraseKey", "__eraseQos"].into_iter().zip(call).filter(|(_, text)| text.len() <= QUOTED_BYTES_MAX);
+        let qos = PublishQos {
+            state: Some(("ERASED".into(), String::new())),
+            life: Some(Duration::ZERO),
+            destinations: vec![Destination { name: receiver.name.clone(), force_queuing: false }],
+            properties: quoted.map(|(name, text)| Property::new(name, text.as_bytes())).collect(),
+            ..PublishQos::default()
+        };
+        let (mut headers, content) =
+            (format!("{NOTICE}: true\r\n"), format!("{}/topic/{oid}", self.engine.options.node_id));
+        write_headers(&self.session.sender, self.engine.next_time(), "/>", &qos, &mut headers);
+        Owned::new(Event { headers: headers.as_bytes(), format: FORMAT, ..Event::new(subject.as_bytes(), &content) })
+    }
+}

@@ -1,0 +1,181 @@
+//! A login session: its queue, its subscriptions, and the task that calls it back.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bellwire_core::{Addresses, Channel, DropReason, Identity, QueueLimits, RetryPolicy, Status, Subscriber, deliver};
+use bellwire_net::Alarm;
+use bellwire_store::Named;
+use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
+
+use super::subscribe::Subscription;
+use super::{Engine, Login};
+use crate::callback::Adapter;
+use crate::name::Name;
+use crate::xml::Escaped;
+
+/// What a publisher may have accepted but not routed. More would only hide the back pressure.
+const CHANNEL_BYTES: usize = 1 << 20;
+/// How many ended subscriptions are remembered for the sake of their queued messages.
+const ENDED_MAX: usize = 4096;
+
+pub(crate) struct Session {
+    pub(crate) secret: String,
+    pub(crate) name: Name,
+    /// Its absolute name, escaped for XML.
+    pub(crate) sender: String,
+    pub(super) named: Named,
+    pub(super) channel: Channel,
+    state: Mutex<State>,
+    pub(super) book: Mutex<Book>,
+}
+
+struct State {
+    login: Arc<Login>,
+    last_call: Instant,
+    ended: bool,
+}
+
+/// A session's subscriptions. Tag 0 is for point-to-point messages.
+#[derive(Default)]
+pub(super) struct Book {
+    /// It has ended ones too, while their messages may be queued.
+    pub(super) by_tag: HashMap<u32, Arc<Subscription>>,
+    pub(super) by_id: HashMap<String, u32>,
+    pub(super) by_url: HashMap<String, HashSet<u32>>,
+    pub(super) ended: VecDeque<u32>,
+    pub(super) tags_used: u32,
+}
+
+impl Session {
+    pub(super) fn new(engine: &Engine, secret: String, name: Name, named: Named, login: Login) -> Arc<Self> {
+        let limits = QueueLimits { bytes: CHANNEL_BYTES, ..QueueLimits::default() };
+        Arc::new(Self {
+            secret,
+            sender: Escaped(&name.absolute(&engine.options.node_id)).to_string(),
+            name,
+            channel: engine.shell.hub().channel(&*named.profile().label, limits),
+            named,
+            state: Mutex::new(State { login: login.into(), last_call: Instant::now(), ended: false }),
+            book: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn subscriber(&self) -> &Subscriber {
+        self.named.subscriber()
+    }
+
+    pub(super) fn identity(&self) -> &Identity {
+        &self.named.profile().identity
+    }
+
+    pub(super) fn is_stored(&self) -> bool {
+        self.named.profile().stored
+    }
+
+    pub(crate) fn login(&self) -> Arc<Login> {
+        self.state.lock().login.clone()
+    }
+
+    pub(super) fn resume(&self, login: Login) {
+        let mut state = self.state.lock();
+        (state.login, state.last_call) = (login.into(), Instant::now());
+    }
+
+    /// Notes a call, and returns the login that it is made under, unless the session has ended.
+    pub(super) fn touch(&self) -> Option<Arc<Login>> {
+        let mut state = self.state.lock();
+        state.last_call = Instant::now();
+        (!state.ended).then(|| state.login.clone())
+    }
+
+    pub(super) fn time_left(&self) -> Option<Duration> {
+        let state = self.state.lock();
+        Some(state.login.qos.timeout?.saturating_sub(state.last_call.elapsed()))
+    }
+
+    /// Returns whether it had not ended before.
+    pub(super) fn mark_ended(&self) -> bool {
+        !std::mem::replace(&mut self.state.lock().ended, true)
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.state.lock().ended
+    }
+
+    /// The id of the subscription that a queued message is for, escaped, and whether that is oneway.
+    pub(crate) fn describe(&self, tag: u32) -> (Arc<str>, bool) {
+        let book = self.book.lock();
+        let unknown = || (if tag == 0 { "__subId:PtP" } else { "__subId:ended" }.into(), false);
+        book.by_tag
+            .get(&tag)
+            .map_or_else(unknown, |subscription| (subscription.escaped_id.clone(), subscription.qos.oneway))
+    }
+
+    /// Forgets ended subscriptions, as far as no queued message can need them.
+    pub(super) fn forget_ended(&self, book: &mut Book) {
+        let kept = if self.subscriber().queued().events == 0 { 0 } else { ENDED_MAX };
+        for tag in book.ended.drain(..book.ended.len().saturating_sub(kept)) {
+            book.by_tag.remove(&tag);
+            self.named.note(&tag.to_be_bytes(), None);
+        }
+    }
+
+    /// Stops calling it back. Its messages queue.
+    pub(crate) fn hold_back(&self) {
+        drop(self.subscriber().attach(None));
+    }
+
+    /// Starts calling it back at its present addresses, in place of any earlier ones.
+    pub(super) fn dispatch(self: &Arc<Self>, engine: &Arc<Engine>) {
+        let login = self.login();
+        let Some(patient) = login.qos.addresses.iter().rev().max_by_key(|address| address.patience) else {
+            return self.hold_back();
+        };
+        let policy = RetryPolicy {
+            first_pause: patient.delay,
+            longest_pause: patient.delay,
+            inactive_after: Duration::ZERO,
+            call_timeout: Some(Duration::MAX),
+            away_timeout: Some(patient.patience),
+            ping_interval: login.qos.addresses.iter().filter_map(|address| address.ping_interval).min(),
+            gather: login.qos.addresses[0].collect_time,
+            ..RetryPolicy::default()
+        };
+        let (session, inbox, place) = (self.clone(), self.subscriber().attach(None), engine.couriers.take());
+        let engine = engine.clone();
+        engine.shell.clone().spawn(async move || {
+            let adapt = |address| Box::new(Adapter::new(&engine, &session, &login, address)) as _;
+            let drivers: Vec<_> = login.qos.addresses.iter().map(adapt).collect();
+            // As in the original, a lone callback may take as long as it likes.
+            let call_timeout = if drivers.len() > 1 { login.qos.call_timeout } else { Duration::MAX };
+            let mut addresses = Addresses::new(
+                session.subscriber().clone(),
+                drivers,
+                login.qos.spread,
+                call_timeout,
+                Box::<Alarm>::default(),
+            );
+            deliver(inbox, &mut addresses, policy, &mut Alarm::default()).await;
+            if let Status::Closed(reason) = session.subscriber().stats().status {
+                engine.end(&mut engine.state.lock(), &session, reason);
+            }
+            drop(place);
+        });
+    }
+
+    /// Its SOCKET connection has closed, with no `disconnect`.
+    pub(crate) fn on_line_closed(self: &Arc<Self>, engine: &Arc<Engine>) {
+        let state = &mut *engine.state.lock();
+        if state.closed {
+            return;
+        }
+        if self.login().qos.addresses.is_empty() && self.name.number.is_some_and(i64::is_negative) {
+            engine.end(state, self, DropReason::Disconnected);
+        } else {
+            self.subscriber().probe();
+        }
+    }
+}
