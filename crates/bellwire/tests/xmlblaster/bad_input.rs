@@ -11,14 +11,15 @@ fn bad_xml_and_xpath_get_their_codes() {
     let broker = start();
     let mut client = login(&broker, "joe", CALLBACK);
     let nested = |open: &str, close: &str| format!("{}1{}", open.repeat(20_000), close.repeat(20_000));
-    for key in [
-        "<key oid='t'>",
-        "<other/>",
-        "<!DOCTYPE key [<!ENTITY e 'x'>]><key oid='&e;'/>",
-        &format!("<key>{}</key>", nested("<a>", "</a>")),
-    ] {
+    for key in ["<key oid='t'>", "<other/>", "<!DOCTYPE key [<!ENTITY e 'x'>]><key oid='&e;'/>"] {
         assert_eq!(client.call("publish", &[message(key, "", "")]).unwrap_err(), code::MALFORMED, "{key:.40}");
     }
+    client.call("publish", &[message(&format!("<key>{}</key>", nested("<a>", "</a>")), "", "")]).unwrap();
+    assert_eq!(
+        client.ask("erase", "<key queryType='XPATH'>//a[not(a)]</key>", "").unwrap().len(),
+        1,
+        "depth is no fault"
+    );
     for xpath in ["//[", "unknown()", &nested("(", ")")] {
         assert_eq!(
             client.ask("get", &format!("<key queryType='XPATH'>{xpath}</key>"), "").unwrap_err(),

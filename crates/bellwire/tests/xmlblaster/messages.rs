@@ -64,7 +64,8 @@ fn subscriptions_follow_the_qos() {
     other.publish("t", "after the erase", "");
     other.publish("u", "last", "<destination>joe</destination>");
     let update = client.update();
-    for part in ["<clientProperty name='a' type='int'>1<", "<priority>7<", "<sender>/node/xmlBlaster/client/ann/-2<"] {
+    for part in ["<clientProperty name='a' type='int'>1<", "<priority>HIGH<", "<sender>/node/xmlBlaster/client/ann/-2<"]
+    {
         assert!(update.qos.contains(part), "{part} in {update:?}");
     }
     assert_eq!(client.update().content, "last");
@@ -130,4 +131,26 @@ fn topics_are_subjects_in_both_directions() {
         "{update:?}"
     );
     assert_eq!(client.history("new"), ["in"]);
+}
+
+#[test]
+fn a_get_can_wait_for_a_reply_and_take_it_away() {
+    let broker = start();
+    let (mut asker, mut answerer) = (login(&broker, "asker", ""), login(&broker, "answerer", ""));
+    let entries = key("__cmd:topic/reply/?historyQueueEntries");
+    let waiting = |delay| format!("<querySpec>maxEntries=1&amp;consumable=true&amp;waitingDelay={delay}</querySpec>");
+    asker.publish("reply", "", "<administrative/>");
+    assert!(asker.ask("get", &entries, &waiting(20)).unwrap().is_empty());
+    asker.send("get", &[message(&entries, "", &waiting(-1))]);
+    asker.call("ping", &[]).unwrap();
+    answerer.publish("reply", "42", "");
+    assert_eq!(asker.read().messages[0].content, "42");
+    assert!(answerer.history("reply").is_empty());
+
+    asker.send("get", &[message(&entries, "", &waiting(-1))]);
+    drop(asker);
+    eventually("the asker has gone", || broker.hub().subscribers().len() == 1);
+    answerer.publish("reply", "unread", "");
+    std::thread::sleep(QUIET);
+    assert_eq!(answerer.history("reply"), ["unread"]);
 }

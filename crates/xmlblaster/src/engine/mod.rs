@@ -9,6 +9,7 @@ mod login;
 mod notebook;
 mod publish;
 mod query;
+mod receive;
 mod session;
 mod subscribe;
 mod topics;
@@ -186,7 +187,7 @@ impl Engine {
         method: Method,
         units: &[Unit<'_>],
     ) -> impl Future<Output = Result<Vec<Unit<'static>>>> + use<> {
-        let (mut waits, nothing) = (Waits::default(), Unit::default());
+        let (mut waits, nothing, mut reception) = (Waits::default(), Unit::default(), None);
         let Unit { key, qos, .. } = units.first().unwrap_or(&nothing);
         let answers = session.and_then(|session| {
             let login = session.touch().ok_or_else(no_session)?;
@@ -195,13 +196,17 @@ impl Engine {
                 Method::Publish | Method::PublishArray | Method::PublishOneway => call.publish(units),
                 Method::Subscribe => call.subscribe(key, qos).map(|answer| vec![bare(answer)]),
                 Method::Unsubscribe => call.unsubscribe(key),
-                Method::Get => call.get(key, qos),
+                Method::Get => call.get(key, qos, &mut reception),
                 Method::Erase => call.erase(key, qos),
                 Method::Disconnect => call.disconnect(qos).map(|()| vec![bare(qos::OK)]),
             }
         });
         let oneway = (method == Method::PublishOneway).then(|| (self.clone(), units.len()));
+        let receiving = reception.map(|reception| Box::pin(reception.finish(self.clone())));
         async move {
+            if let Some(receiving) = receiving {
+                return receiving.await;
+            }
             // A oneway call's single messages are counted where they fail.
             oneway
                 .iter()

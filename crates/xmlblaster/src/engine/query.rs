@@ -5,8 +5,10 @@ use std::time::Duration;
 use bellwire_core::{Action, Event, Refusal};
 
 use super::notebook::Owned;
+use super::receive::Reception;
 use super::subscribe::Subscription;
-use super::{Call, Session, admin, bare};
+use super::topics::Kept;
+use super::{Call, Engine, Session, admin, bare};
 use crate::Unit;
 use crate::error::{Error, Result, code};
 use crate::key::{Query, Subject, oid_of};
@@ -17,32 +19,12 @@ use crate::xml::Escaped;
 /// An erase notice carries the call's key and QoS to each subscriber, if they are no longer than this.
 const QUOTED_BYTES_MAX: usize = 4096;
 
-impl Call<'_> {
-    /// What an XPath finds is narrowed to what the session may use.
-    fn permitted(&self, query: &Query, mut subjects: Vec<Subject>, action: Action) -> Result<Vec<Subject>> {
-        subjects
-            .retain(|subject| self.engine.shell.hub().allows(self.session.identity(), action, [subject.as_bytes()]));
-        if subjects.is_empty() && matches!(query, Query::Exact(_)) { Err(Refusal::Denied.into()) } else { Ok(subjects) }
-    }
-
-    pub(super) fn get(self, key: &str, qos: &str) -> Result<Vec<Unit<'static>>> {
-        let (engine, query, qos) = (self.engine, Query::parse(key)?, QueryQos::parse(qos)?);
-        self.authorize(|| query.url())?;
-        let state = engine.state.lock();
-        let subjects = self.permitted(&query, state.topics.find(&query)?, Action::Subscribe)?;
-        if let Query::Exact(oid) = &query
-            && let Some(question) = oid.strip_prefix(admin::PREFIX)
-        {
-            return engine.answer(&state, question).map(|unit| vec![unit]);
-        }
+impl Engine {
+    /// The answer to a get. One message is answered whatever its size.
+    pub(super) fn units<'a>(&self, messages: impl Iterator<Item = &'a Kept>) -> Result<Vec<Unit<'static>>> {
         let (mut units, mut bytes) = (Vec::new(), 0);
-        for kept in subjects
-            .iter()
-            .filter_map(|subject| state.topics.get(subject))
-            .flat_map(|topic| qos.choose(topic.history()))
-        {
-            // One message is answered whatever its size.
-            if bytes > engine.options.message_bytes_max {
+        for kept in messages {
+            if bytes > self.options.message_bytes_max {
                 return Err(Error::new(
                     code::EXHAUSTED,
                     "the answer is too large; ask for fewer topics, or less of their history",
@@ -51,8 +33,8 @@ impl Call<'_> {
             let event = kept.message.event();
             let unit = Heading::of(&event).unit(
                 &event,
-                engine.shell.hub(),
-                &engine.options.node_id,
+                self.shell.hub(),
+                &self.options.node_id,
                 || kept.time,
                 format_args!(""),
             );
@@ -60,6 +42,42 @@ impl Call<'_> {
             bytes += units.last().map_or(0, Unit::len);
         }
         Ok(units)
+    }
+}
+
+impl Call<'_> {
+    /// What an XPath finds is narrowed to what the session may use.
+    fn permitted(&self, query: &Query, mut subjects: Vec<Subject>, action: Action) -> Result<Vec<Subject>> {
+        subjects
+            .retain(|subject| self.engine.shell.hub().allows(self.session.identity(), action, [subject.as_bytes()]));
+        if subjects.is_empty() && matches!(query, Query::Exact(_)) { Err(Refusal::Denied.into()) } else { Ok(subjects) }
+    }
+
+    /// One that has to wait sets `reception`.
+    pub(super) fn get(
+        self,
+        key: &str,
+        qos_text: &str,
+        reception: &mut Option<Reception>,
+    ) -> Result<Vec<Unit<'static>>> {
+        let (engine, query, qos) = (self.engine, Query::parse(key)?, QueryQos::parse(qos_text)?);
+        let question = if let Query::Exact(oid) = &query { oid.strip_prefix(admin::PREFIX) } else { None };
+        if let Some(wanted) =
+            question.map(|question| Reception::read(question, qos_text, self.session)).transpose()?.flatten()
+        {
+            self.authorize(|| format!("exact:{}", wanted.oid))?;
+            self.permitted(&query, vec![wanted.subject.clone()], Action::Subscribe)?;
+            *reception = Some(wanted);
+            return Ok(Vec::new());
+        }
+        self.authorize(|| query.url())?;
+        let state = engine.state.lock();
+        let subjects = self.permitted(&query, state.topics.find(&query)?, Action::Subscribe)?;
+        if let Some(question) = question {
+            return engine.answer(&state, question).map(|unit| vec![unit]);
+        }
+        let topics = subjects.iter().filter_map(|subject| state.topics.get(subject));
+        engine.units(topics.flat_map(|topic| qos.choose(topic.history())))
     }
 
     pub(super) fn erase(self, key: &str, qos: &str) -> Result<Vec<Unit<'static>>> {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use bellwire_core::Event;
 use foldhash::{HashMap, HashSet};
+use tokio::sync::Notify;
 
 use super::notebook::{Message, Note, Notebook, Owned};
 use super::subscribe::Subscription;
@@ -58,6 +59,8 @@ pub(super) struct Topic {
     /// Oldest first.
     history: VecDeque<Kept>,
     found_by: Subscriptions,
+    /// Wakes those who wait for its history to grow.
+    pub(super) grown: Option<Arc<Notify>>,
     stored: bool,
     last_used: Instant,
 }
@@ -126,6 +129,20 @@ impl Topics {
         self.by_subject.get(subject)
     }
 
+    pub(super) fn get_mut(&mut self, subject: &Subject) -> Option<&mut Topic> {
+        self.by_subject.get_mut(subject)
+    }
+
+    /// Removes the messages with these times from a topic's history.
+    pub(super) fn consume(&mut self, subject: &Subject, times: &HashSet<u64>) {
+        let Some(topic) = self.by_subject.get_mut(subject) else { return };
+        let (taken, left) = std::mem::take(&mut topic.history).into_iter().partition(|kept| times.contains(&kept.time));
+        topic.history = left;
+        taken.into_iter().for_each(|kept| kept.release(&mut self.memory, &mut self.notebook));
+        let delay = topic.qos.destroy_delay;
+        self.unsettle(subject, delay);
+    }
+
     pub(super) fn subjects(&self) -> impl ExactSizeIterator<Item = &Subject> {
         self.by_subject.keys()
     }
@@ -168,6 +185,7 @@ impl Topics {
             key,
             tree,
             history: VecDeque::new(),
+            grown: None,
             found_by,
             stored: false,
             last_used: Instant::now(),
@@ -236,6 +254,7 @@ impl Topics {
         let stored = kept.stored;
         stored.then(|| notebook.write((time, 0), Some(&Note::History(Message::of(&event)))));
         topic.history.push_back(kept);
+        topic.grown.take().iter().for_each(|grown| grown.notify_waiters());
         self.unsettle(subject, life);
         Ok(stored)
     }

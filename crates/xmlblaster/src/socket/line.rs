@@ -51,6 +51,10 @@ impl Line {
         waiting.map(|waiting| waiting.send(outcome));
     }
 
+    pub(crate) fn is_closed(&self) -> bool {
+        self.0.lock().closed
+    }
+
     pub(super) fn close(&self) {
         *self.0.lock() = State { closed: true, ..State::default() };
     }
