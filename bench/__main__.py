@@ -3,7 +3,7 @@
 import argparse
 import re
 
-from bench import corba, durable, lwes, nats, xmlblaster
+from bench import aw, corba, durable, lwes, nats, xmlblaster
 from bench.harness import Options
 
 SUITES = {
@@ -13,6 +13,7 @@ SUITES = {
     "embedded": nats.embedded,
     "lwes": lwes.run,
     "durable": durable.run,
+    "aw": aw.run,
     "xmlblaster": xmlblaster.run,
 }
 

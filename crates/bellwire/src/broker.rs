@@ -65,7 +65,7 @@ impl Broker {
             #[cfg(feature = "xmlblaster")]
             xmlblaster: bellwire_xmlblaster::XmlBlasterService::start(&shell, &store.0, config.xmlblaster)?,
             #[cfg(feature = "nats")]
-            nats: bellwire_nats::NatsService::start(&shell, &store.0, config.nats)?,
+            nats: bellwire_nats::NatsService::start(&shell, &store.0, config.nats, config.aw.to_string())?,
             #[cfg(feature = "corba")]
             corba: bellwire_corba::CorbaService::start(
                 &shell,

@@ -6,6 +6,9 @@ use crate::{HubOptions, ShellOptions};
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Config {
+    /// Event types and client groups, for programs on the webMethods Broker's C API.
+    #[cfg(feature = "nats")]
+    pub aw: bellwire_aw::Definitions,
     /// CORBA channels. They are served only if there is an address for them.
     #[cfg(feature = "corba")]
     pub corba: bellwire_corba::CorbaOptions,
@@ -32,6 +35,8 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
+            #[cfg(feature = "nats")]
+            aw: bellwire_aw::Definitions::default(),
             #[cfg(feature = "corba")]
             corba: bellwire_corba::CorbaOptions::default(),
             #[cfg(feature = "lwes")]

@@ -23,6 +23,8 @@ mod receiver;
 mod settings;
 
 #[cfg(feature = "nats")]
+pub use bellwire_aw as aw;
+#[cfg(feature = "nats")]
 pub use bellwire_client as client;
 #[cfg(feature = "corba")]
 pub use bellwire_corba as corba;

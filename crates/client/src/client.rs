@@ -1,5 +1,6 @@
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bellwire_core::Verdict;
@@ -8,7 +9,7 @@ use bellwire_core::subject::{self, Pattern, SubjectError};
 use bellwire_core::value::Value;
 use bellwire_nats::codec::{ARGUMENT_BYTES_MAX, ClientOp, Frame};
 use bellwire_nats::durable::ERROR_HEADER;
-use bellwire_nats::filters;
+use bellwire_nats::{CLAIM_SUBJECT, DEFINITIONS_SUBJECT, filters};
 use parking_lot::Mutex;
 
 use crate::callbacks::Callbacks;
@@ -243,9 +244,40 @@ impl Client {
 
     /// Takes the next message, waiting up to `timeout`. Callbacks are suspended meanwhile.
     pub fn receive(&self, timeout: Duration) -> Result<Message, Error> {
-        let received = self.0.shared.mailbox.receive(timeout);
+        self.without_callbacks(|| self.0.shared.mailbox.receive(timeout))
+    }
+
+    /// Takes the next message if there is one, and otherwise has the context woken when there is.
+    pub fn poll_receive(&self, context: &mut Context<'_>) -> Poll<Result<Message, Error>> {
+        self.0.shared.mailbox.poll_receive(context)
+    }
+
+    /// Suspends callbacks while `work` runs.
+    pub fn without_callbacks<T>(&self, work: impl FnOnce() -> T) -> T {
+        let outcome = self.0.shared.mailbox.suspending(work);
         self.0.shared.announce();
-        received
+        outcome
+    }
+
+    /// Takes `name` for as long as this connection lasts, unless another has it. Returns whether it did.
+    pub fn claim(&self, name: &str) -> Result<bool, Error> {
+        Ok(self.ask_broker(CLAIM_SUBJECT, name)?.field("held") == Some(&Value::Bool(true)))
+    }
+
+    /// The broker's event types and client groups, as an `.adl` file.
+    pub fn definitions(&self) -> Result<String, Error> {
+        let answer = self.ask_broker(DEFINITIONS_SUBJECT, "")?;
+        answer.field("adl").and_then(Value::as_text).map(String::from).ok_or(Error::NotBellwire)
+    }
+
+    /// Fails as publishing would if `message` is too large.
+    pub fn check_size(&self, message: &Outgoing<'_>) -> Result<(), Error> {
+        self.0.shared.wire.server().check_size(message.header_block()?.len() + message.body.len())
+    }
+
+    /// Whether it has been closed, or has given up reconnecting.
+    pub fn is_closed(&self) -> bool {
+        !self.0.shared.wire.stays_open_for(Duration::ZERO)
     }
 
     /// The messages, as an async stream.
@@ -343,7 +375,7 @@ impl Client {
     fn send(&self, subject: &str, reply: &str, message: &Outgoing<'_>, waiting: bool) -> Result<(), Error> {
         subject::check(subject.as_bytes())?;
         check_line(&[subject, reply])?;
-        let (subject, reply, headers) = (subject.as_bytes(), reply.as_bytes(), &message.header_block()?);
+        let (subject, reply, headers) = (subject.as_bytes(), reply.as_bytes(), message.header_block()?);
         self.0.shared.wire.publish(Frame { subject, reply, headers, body: &message.body }, waiting)
     }
 }

@@ -56,6 +56,11 @@ impl<'a> Durable<'a> {
         self.with("storage", "memory".into())
     }
 
+    /// Keeps something of the program's with it, which the broker's `info` gives back.
+    pub fn note(self, note: Value) -> Self {
+        self.with("note", note)
+    }
+
     fn with(mut self, key: &'static str, value: Value) -> Self {
         self.settings.retain(|(known, _)| *known != key);
         self.settings.push((key, value));
@@ -72,13 +77,15 @@ impl Client {
     /// client. Each comes again until it is [acknowledged](Self::acknowledge).
     ///
     /// [`unsubscribe`](Self::unsubscribe) stops receiving, and leaves the subscriber queueing.
-    pub fn open_durable(
-        &self,
-        Durable { name, subscriptions, settings }: Durable<'_>,
-    ) -> Result<SubscriptionHandle, Error> {
+    pub fn open_durable(&self, durable: Durable<'_>) -> Result<SubscriptionHandle, Error> {
+        let name = durable.name;
+        self.define_durable(durable).and_then(|()| self.attach_durable(name))
+    }
+
+    /// Makes or changes a durable subscriber, and leaves its messages with whoever has them.
+    pub fn define_durable(&self, Durable { name, subscriptions, settings }: Durable<'_>) -> Result<(), Error> {
         let subscriptions = (!subscriptions.is_empty()).then(|| ("subscriptions", subscriptions.into()));
-        self.manage_durable("open", name, &Value::fields(settings.into_iter().chain(subscriptions)))?;
-        self.attach_durable(name)
+        self.manage_durable("open", name, &Value::fields(settings.into_iter().chain(subscriptions))).map(drop)
     }
 
     /// Receives the messages of a durable subscriber that exists.
@@ -115,7 +122,7 @@ impl Client {
         message.ack_subject().map_or(Ok(()), |subject| self.send_acknowledgement(subject, durable::body_of(verdict)))
     }
 
-    fn ask_broker(&self, subject: &str, body: &str) -> Result<Value, Error> {
+    pub(crate) fn ask_broker(&self, subject: &str, body: &str) -> Result<Value, Error> {
         if !self.0.shared.wire.server().is_bellwire {
             return Err(Error::NotBellwire);
         }

@@ -122,16 +122,20 @@ impl Mailbox {
             return ready;
         }
         let deadline = Deadline::after(timeout);
-        state.receivers += 1;
-        let received = loop {
-            if let Some(ended) =
-                deadline.wait(&self.arrived, &mut state).err().map(Err).or_else(|| self.pop(&mut state))
-            {
-                break ended;
+        loop {
+            deadline.wait(&self.arrived, &mut state)?;
+            if let Some(ready) = self.pop(&mut state) {
+                return ready;
             }
-        };
-        state.receivers -= 1;
-        received
+        }
+    }
+
+    /// Keeps messages from the dispatcher while `work` runs.
+    pub(crate) fn suspending<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.state.lock().receivers += 1;
+        let outcome = work();
+        self.state.lock().receivers -= 1;
+        outcome
     }
 
     pub(crate) fn poll_receive(&self, context: &mut Context<'_>) -> Poll<Result<Message, Error>> {

@@ -10,11 +10,15 @@ use crate::Error;
 use crate::durable::milliseconds;
 use crate::message::MORE_HEADER;
 
+/// Room for most messages' JSON, and for their headers.
+const USUAL_BYTES: usize = 160;
+
 /// A message to send, less its subject. Bytes, text and [`Value`]s convert to one.
 #[derive(Clone, Debug, Default)]
 pub struct Outgoing<'a> {
     pub(crate) body: Cow<'a, [u8]>,
-    header_lines: Vec<u8>,
+    /// As it is sent, unless it is empty.
+    headers: Vec<u8>,
     bad_header: Option<String>,
     pub(crate) tag: Option<u32>,
 }
@@ -25,15 +29,32 @@ impl<'a> Outgoing<'a> {
         body.into()
     }
 
+    /// A value as JSON, with the header that restores its exact types.
+    pub fn typed(value: &Value) -> Self {
+        let mut json = Vec::with_capacity(USUAL_BYTES);
+        value.write_json(&mut json);
+        let plain = Self { body: json.into(), ..Self::default() };
+        match value.signature() {
+            Some(signature) => plain.header(TYPE_HEADER, &signature),
+            None => plain,
+        }
+    }
+
     /// Adds a header.
     pub fn header(mut self, name: &str, value: &str) -> Self {
         if name.is_empty()
             || !name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b':')
-            || value.contains(['\r', '\n'])
+            || value.bytes().any(|byte| matches!(byte, b'\r' | b'\n'))
         {
             self.bad_header = Some(name.into());
         }
-        self.header_lines.extend([name, ": ", value, "\r\n"].concat().bytes());
+        if self.headers.is_empty() {
+            self.headers.reserve(USUAL_BYTES);
+            self.headers.extend_from_slice(VERSION_LINE);
+        } else {
+            self.headers.truncate(self.headers.len() - "\r\n".len());
+        }
+        [name, ": ", value, "\r\n\r\n"].iter().for_each(|part| self.headers.extend_from_slice(part.as_bytes()));
         self
     }
 
@@ -63,12 +84,8 @@ impl<'a> Outgoing<'a> {
         self.header(MORE_HEADER, "true")
     }
 
-    pub(crate) fn header_block(&self) -> Result<Vec<u8>, Error> {
-        match &self.bad_header {
-            Some(name) => Err(Error::Header(name.clone())),
-            None if self.header_lines.is_empty() => Ok(Vec::new()),
-            None => Ok([VERSION_LINE, &self.header_lines, b"\r\n"].concat()),
-        }
+    pub(crate) fn header_block(&self) -> Result<&[u8], Error> {
+        self.bad_header.clone().map_or(Ok(&self.headers), |name| Err(Error::Header(name)))
     }
 }
 
@@ -78,15 +95,8 @@ impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Outgoing<'a> {
     }
 }
 
-/// As JSON, with the header that restores its exact types.
 impl From<Value> for Outgoing<'_> {
     fn from(value: Value) -> Self {
-        let mut json = Vec::new();
-        value.write_json(&mut json);
-        let plain = Self { body: json.into(), ..Self::default() };
-        match value.signature() {
-            Some(signature) => plain.header(TYPE_HEADER, &signature),
-            None => plain,
-        }
+        Self::typed(&value)
     }
 }

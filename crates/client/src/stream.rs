@@ -17,6 +17,6 @@ impl futures_core::Stream for MessageStream {
     type Item = Message;
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Message>> {
-        self.0.0.shared.mailbox.poll_receive(context).map(Result::ok)
+        self.0.poll_receive(context).map(Result::ok)
     }
 }

@@ -33,6 +33,12 @@ pub(crate) struct ServerInfo {
     pub(crate) is_bellwire: bool,
 }
 
+impl ServerInfo {
+    pub(crate) fn check_size(self, bytes: usize) -> Result<(), Error> {
+        if bytes > self.payload_bytes_max { Err(Error::TooLarge(self.payload_bytes_max)) } else { Ok(()) }
+    }
+}
+
 /// How far the stream of operations had got at some point.
 #[derive(Clone, Copy, Default)]
 struct Mark {
@@ -93,9 +99,7 @@ impl Wire {
             self.progress.wait(&mut state);
         }
         state.check_open()?;
-        if frame.headers.len() + frame.body.len() > state.server.payload_bytes_max {
-            return Err(Error::TooLarge(state.server.payload_bytes_max));
-        }
+        state.server.check_size(frame.headers.len() + frame.body.len())?;
         if state.buffer.len() >= self.buffer_bytes.max(CONNECTED_BYTES_MAX) {
             return Err(Error::BufferFull);
         }

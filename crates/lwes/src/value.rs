@@ -176,7 +176,7 @@ fn item(fitted: &Value) -> Option<Item<'_>> {
 
 fn natural(value: &Value) -> Result<Type, ValueError> {
     let scalar = |value: &Value| match value {
-        Value::Char(_) | Value::Bytes(_) => Ok(Scalar::Text),
+        Value::Char(_) | Value::Bytes(_) | Value::Time(_) => Ok(Scalar::Text),
         Value::Decimal(_) => Ok(Scalar::F64),
         _ => Scalar::portable()
             .find(|&scalar| Some(kind_of(scalar)) == Kind::of(value))

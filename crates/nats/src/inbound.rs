@@ -13,13 +13,14 @@ use bellwire_core::{
 };
 use bellwire_store::{Named, Published};
 
+use crate::claims::{CLAIM_SUBJECT, Claims};
 use crate::codec::{BELLWIRE_FIELD, ClientOp, Frame, Violation, headers};
 use crate::confirmations::{Confirmations, Pending};
 use crate::connection::End;
 use crate::durable::{self, Answer, Feed};
 use crate::filters;
 use crate::outbound::Outbound;
-use crate::service::Server;
+use crate::service::{DEFINITIONS_SUBJECT, Server};
 
 /// Reading pauses while this much waits for room in the connection's channel, or for the disk.
 const WAITING_BYTES_MAX: usize = 1 << 20;
@@ -41,6 +42,7 @@ pub(crate) struct Inbound {
     waiting: VecDeque<(Ticket, usize)>,
     waiting_charge: Charge,
     confirmations: Confirmations,
+    claims: Claims,
     /// `PING`s among the batch's messages. Their answers would wait for the disk anyway.
     pings_in_batch: usize,
     /// The durable subscriber that was last acknowledged to, and whether that was since the last `PING`.
@@ -62,6 +64,7 @@ impl Inbound {
             waiting: VecDeque::new(),
             waiting_charge: server.shell.inbound().charge(0),
             confirmations: Confirmations::default(),
+            claims: Claims::new(server.clone()),
             pings_in_batch: 0,
             acknowledged: None,
             has_acknowledged: false,
@@ -184,22 +187,31 @@ impl Inbound {
             Ok(Answer { commit: self.server.store.sync(named), ..Value::fields([]).into() })
         } else if let Some(rest) = subject.strip_prefix(durable::REQUEST_PREFIX.as_bytes()) {
             self.publish_batch(outbound);
-            match self.confirmations.bytes() {
-                ..UNCONFIRMED_BYTES_MAX => {
-                    durable::answer(&self.server, &self.identity, rest, body).map_err(|error| error.to_string())
-                }
-                _ => Err("too many answers are waiting".into()),
-            }
+            self.unless_congested(|| {
+                durable::answer(&self.server, &self.identity, rest, body).map_err(|error| error.to_string())
+            })
         } else if subject == durable::PUBLISHER_SUBJECT.as_bytes() {
             self.publish_batch(outbound);
             let last = self.server.store.last_sequence(&self.identity, &String::from_utf8_lossy(body));
             Ok(Value::fields([("last", last.into())]).into())
+        } else if subject == CLAIM_SUBJECT.as_bytes() {
+            self.claims.take(body).map(|held| Value::fields([("held", held.into())]).into())
+        } else if subject == DEFINITIONS_SUBJECT.as_bytes() {
+            self.unless_congested(|| Ok(Value::fields([("adl", self.server.definitions.as_str().into())]).into()))
         } else if subject == filters::REQUEST_SUBJECT.as_bytes() {
             Ok(filters::answer(body).into())
         } else {
             return false;
         };
         self.answer(reply, answer)
+    }
+
+    fn unless_congested(&self, answer: impl FnOnce() -> Result<Answer, String>) -> Result<Answer, String> {
+        if self.confirmations.bytes() < UNCONFIRMED_BYTES_MAX {
+            answer()
+        } else {
+            Err("too many answers are waiting".into())
+        }
     }
 
     fn answer(&mut self, reply: &[u8], answer: Result<Answer, String>) -> bool {

@@ -3,6 +3,7 @@
 //! Each connection is one subscriber and has a channel of its own, so a slow subscriber holds up
 //! only the publishers that feed it.
 
+mod claims;
 pub mod codec;
 mod confirmations;
 mod connection;
@@ -14,4 +15,5 @@ mod outbound;
 mod service;
 mod subscriptions;
 
-pub use service::{DEFAULT_PORT, NatsOptions, NatsService};
+pub use claims::CLAIM_SUBJECT;
+pub use service::{DEFAULT_PORT, DEFINITIONS_SUBJECT, NatsOptions, NatsService};

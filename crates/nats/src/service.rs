@@ -14,6 +14,8 @@ use crate::{connection, durable};
 
 /// The port that NATS clients try first.
 pub const DEFAULT_PORT: u16 = 4222;
+/// A request here is answered with the broker's event types and client groups.
+pub const DEFINITIONS_SUBJECT: &str = "$BW.definitions";
 /// Clients judge from this which features a server has, so it is the nats-server whose core we match.
 const SPOKEN_VERSION: &str = "2.10.0";
 
@@ -51,6 +53,8 @@ pub(crate) struct Server {
     pub(crate) options: NatsOptions,
     pub(crate) complaints: Complaints,
     pub(crate) clients_seen: AtomicU64,
+    pub(crate) claimed: parking_lot::Mutex<foldhash::HashSet<Vec<u8>>>,
+    pub(crate) definitions: String,
     id: String,
 }
 
@@ -88,14 +92,22 @@ pub struct NatsService {
 }
 
 impl NatsService {
-    /// Binds the listener, if there is to be one, and serves clients.
-    pub fn start(shell: &Shell, store: &Store, mut options: NatsOptions) -> io::Result<Self> {
+    /// Binds the listener, if there is to be one, and serves clients. `definitions` is the answer on [`DEFINITIONS_SUBJECT`].
+    pub fn start(shell: &Shell, store: &Store, mut options: NatsOptions, definitions: String) -> io::Result<Self> {
         let listener = options.listen.clone().map(|address| Listener::bind(&Endpoint::Tcp(address))).transpose()?;
         options.listen.iter_mut().zip(&listener).for_each(|(address, listener)| address.port = listener.port());
         let (address, id) = (options.listen.clone(), format!("BW{:032X}", fastrand::u128(..)));
-        let (complaints, clients_seen) = Default::default();
-        let server =
-            Arc::new(Server { shell: shell.clone(), store: store.clone(), options, complaints, clients_seen, id });
+        let (complaints, clients_seen, claimed) = Default::default();
+        let server = Arc::new(Server {
+            shell: shell.clone(),
+            store: store.clone(),
+            options,
+            complaints,
+            clients_seen,
+            claimed,
+            definitions,
+            id,
+        });
         durable::resume(shell, store);
         let refusal = [&server.info(0, Location::InProcess)[..], b"-ERR 'maximum connections exceeded'\r\n"].concat();
         let acceptor = Acceptor::new(shell, &refusal, move |accepted| connection::serve(server.clone(), accepted));

@@ -1,5 +1,7 @@
 //! The settings file. `examples/bellwire.toml` shows every key.
 
+#[cfg(feature = "nats")]
+mod aw;
 #[cfg(feature = "corba")]
 mod corba;
 #[cfg(feature = "lwes")]
@@ -70,6 +72,8 @@ fn read_root(
     root.section("lwes", |table| lwes::read(table, &mut config.lwes, path))?;
     #[cfg(feature = "xmlblaster")]
     root.section("xmlblaster", |table| xmlblaster::read(table, &mut config.xmlblaster, path))?;
+    #[cfg(feature = "nats")]
+    root.section("aw", |table| aw::read(table, &mut config.aw, path))?;
     #[cfg(feature = "nats")]
     root.section("nats", |table| {
         let nats = &mut config.nats;

@@ -91,7 +91,7 @@ impl<'a> Item<'a> {
     }
 
     /// A table whose keys are names that the user chooses.
-    #[cfg(feature = "corba")]
+    #[cfg(any(feature = "corba", feature = "nats"))]
     pub(super) fn named(self) -> Read<impl Iterator<Item = (&'a str, Self)>> {
         let entries = self.value.get_ref().as_table().ok_or_else(|| self.error("expected a table for each name"))?;
         Ok(entries.iter().map(move |(name, value)| (&**name.get_ref(), Self { value, ..self })))

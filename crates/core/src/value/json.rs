@@ -120,7 +120,7 @@ pub(super) fn write(value: &Value, output: &mut Vec<u8>) {
         Value::F64(number) => write_text(non_finite_name(*number), output),
         Value::Decimal(text) => put(text),
         Value::Char(letter) => write_text(letter.encode_utf8(&mut [0; 4]), output),
-        Value::Text(text) => write_text(text, output),
+        Value::Text(text) | Value::Time(text) => write_text(text, output),
         Value::Bytes(bytes) => ["\"", &BASE64_STANDARD.encode(bytes), "\""].into_iter().for_each(put),
         Value::Ip(address) => write_text(&address.to_string(), output),
         Value::List(items) => write_each(items, *b"[]", output, write),

@@ -41,7 +41,7 @@ macro_rules! kinds {
 }
 
 kinds!(Null "null" Bool "bool" U8 "u8" I16 "i16" U16 "u16" I32 "i32" U32 "u32" I64 "i64" U64 "u64" F32 "f32" F64 "f64"
-       Decimal "decimal" Char "char" Text "text" Bytes "bytes" Ip "ip");
+       Decimal "decimal" Char "char" Text "text" Bytes "bytes" Ip "ip" Time "time");
 
 impl fmt::Display for Kind {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -73,12 +73,20 @@ impl Kind {
             (Self::Char, Value::Text(text)) => Value::Char(text.parse().ok()?),
             (Self::Text, Value::Char(letter)) => Value::Text(letter.to_string()),
             (Self::Text, Value::Ip(address)) => Value::Text(address.to_string()),
+            (Self::Text, Value::Time(text)) => Value::Text(text.clone()),
+            (Self::Time, Value::Text(text)) if is_time(text) => Value::Time(text.clone()),
             (Self::Ip, Value::Text(text)) => Value::Ip(text.parse().ok()?),
             (Self::Bytes, Value::Text(text)) => Value::Bytes(BASE64_STANDARD.decode(text).ok()?),
             (Self::Bytes, Value::List(items)) => Value::Bytes(items.iter().map(integer).collect::<Option<_>>()?),
             _ => return None,
         })
     }
+}
+
+/// Only its start is looked at. Whoever needs its parts finds any other fault.
+fn is_time(text: &str) -> bool {
+    let form = text.bytes().take(10).map(|byte| if byte.is_ascii_digit() { b'0' } else { byte });
+    text.is_empty() || form.eq(*b"0000-00-00")
 }
 
 /// Many writers cannot tell 3 from 3.0, so a whole float will do while it is surely exact.

@@ -42,6 +42,8 @@ pub enum Value {
     Text(String),
     Bytes(Vec<u8>),
     Ip(Ipv4Addr),
+    /// An instant or a date, as RFC 3339 writes it. It is empty for none.
+    Time(String),
     List(Vec<Value>),
     /// In order. A name may repeat.
     Fields(Vec<(Arc<str>, Value)>),

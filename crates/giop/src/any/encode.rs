@@ -252,7 +252,7 @@ fn natural(value: &Value) -> Result<Schema, ValueError> {
     Ok(match value {
         Value::Null => Schema::Null,
         Value::Char(letter) if !letter.is_ascii() => Schema::WideChar,
-        Value::Text(_) | Value::Ip(_) => Schema::Text { bound: 0 },
+        Value::Text(_) | Value::Ip(_) | Value::Time(_) => Schema::Text { bound: 0 },
         Value::Bytes(_) => sequence(Schema::Scalar(Scalar::Octet)),
         Value::Fields(_) => NAME_VALUE_PAIRS.clone(),
         Value::Decimal(text) => {

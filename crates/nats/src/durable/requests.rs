@@ -9,8 +9,9 @@ use super::{KIND, Pace, WINDOW_MAX, restart_timeout};
 use crate::service::Server;
 
 const NAME_BYTES_MAX: usize = 1024;
-const OPEN_KEYS: [&str; 7] =
-    ["subscriptions", "storage", "max_events", "max_bytes", "window", "ack_wait_ms", "timeout_ms"];
+const NOTE_BYTES_MAX: usize = 256 << 10;
+const OPEN_KEYS: [&str; 8] =
+    ["subscriptions", "storage", "max_events", "max_bytes", "window", "ack_wait_ms", "timeout_ms", "note"];
 
 type Refusal = Box<dyn std::error::Error>;
 
@@ -63,6 +64,9 @@ fn open(server: &Server, who: &Identity, name: &str, request: &Value) -> Result<
         return Err(format!("a name has no wildcards, and at most {NAME_BYTES_MAX} bytes").into());
     }
     check_keys(request, &OPEN_KEYS)?;
+    if request.field("note").is_some_and(|note| note.to_string().len() > NOTE_BYTES_MAX) {
+        return Err(format!("a note is limited to {NOTE_BYTES_MAX} bytes").into());
+    }
     let interests = request.field("subscriptions").map(|list| match list {
         Value::List(items) => items.iter().map(interest).collect::<Result<Vec<_>, _>>(),
         _ => Err("subscriptions must be a list".into()),
@@ -111,7 +115,8 @@ fn open(server: &Server, who: &Identity, name: &str, request: &Value) -> Result<
         ack_wait_ms: ack_wait_ms.unwrap_or(pace.ack_wait_ms),
         timeout_ms: timeout_ms.unwrap_or(pace.timeout_ms),
     };
-    named.set_memo(Value::fields(pace.fields()));
+    let note = request.field("note").cloned().map(|note| ("note", note)).or_else(|| note_of(&named));
+    named.set_memo(Value::fields(pace.fields().into_iter().chain(note)));
     restart_timeout(&server.shell, &named);
     Ok((named, created))
 }
@@ -156,6 +161,10 @@ fn number(request: &Value, key: &str, least: u64, most: u64) -> Result<Option<u6
     request.field(key).map(read).transpose()
 }
 
+fn note_of(named: &Named) -> Option<(&'static str, Value)> {
+    Some(("note", named.memo().field("note")?.clone()))
+}
+
 fn summary(named: &Named) -> [(&'static str, Value); 7] {
     let (profile, stats) = (named.profile(), named.subscriber().stats());
     [
@@ -178,5 +187,5 @@ fn describe(named: &Named, created: bool) -> Value {
     };
     let subscriptions = Value::List(named.interests().into_iter().map(subscription).collect());
     let rest = [("subscriptions", subscriptions), ("created", created.into())];
-    Value::fields(summary(named).into_iter().chain(Pace::of(&named.memo()).fields()).chain(rest))
+    Value::fields(summary(named).into_iter().chain(Pace::of(&named.memo()).fields()).chain(rest).chain(note_of(named)))
 }
