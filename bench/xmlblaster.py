@@ -1,4 +1,4 @@
-"""SOCKET beside the original, which runs if XMLBLASTER holds its Java command, such as `java -cp … org.xmlBlaster.Main`."""
+"""SOCKET beside the original, which runs if XMLBLASTER holds its command: `java -cp … org.xmlBlaster.Main`."""
 
 import os
 import shlex

@@ -79,14 +79,14 @@ impl Session {
 
     /// Begins to receive.
     pub fn start(&self) -> Outcome<()> {
-        match self.durable_name() {
-            Some(name) => self
-                .store(&name, &self.subscriptions.lock().ids)
-                .and_then(|()| Ok(drop(self.client.attach_durable(&name)?))),
-            None => {
-                self.delivery_lines().iter().try_for_each(|line| Ok(drop(self.client.subscribe(subscription(line))?)))
-            }
-        }
+        let Some(name) = self.durable_name() else {
+            return Ok(self
+                .delivery_lines()
+                .iter()
+                .try_for_each(|line| self.client.subscribe(subscription(line)).map(drop))?);
+        };
+        self.store(&name, &self.subscriptions.lock().ids)?;
+        Ok(self.client.attach_durable(&name).map(drop)?)
     }
 
     /// Replaces all of a durable client's state at once.
