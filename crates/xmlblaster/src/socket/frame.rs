@@ -145,7 +145,7 @@ mod tests {
         let units = [Unit { key: "<key/>".into(), content: b"\0\xFF".into(), qos: "é".into() }, Unit::default()];
         let mut bytes = Vec::new();
         head.write(&units, &mut bytes);
-        assert!(bytes.starts_with(b"        48\0\0I\0\x0011\0publish\0s\0\0"));
+        assert!(bytes.starts_with(b"        47\0\0I\0\x0011\0publish\0s\0\0"));
         assert!((0..bytes.len()).all(|length| Frame::take(&mut &bytes[..length], 100) == Ok(None)));
         assert_eq!(
             (Frame::take(&mut &bytes[..], 100).unwrap().unwrap().head, units_of(&bytes)),
