@@ -418,7 +418,7 @@ fn inbox_of(id: &str) -> Result<String, SubjectError> {
         return Err(SubjectError::EmptyToken);
     }
     // With a dot, one client's inbox could lie within another's.
-    let inbox = format!("_INBOX.{}.", subject::escape(id).replace('.', "%2E"));
+    let inbox = format!("_INBOX.{}.", subject::escape_token(id));
     check_line(&[&inbox]).map(|()| inbox)
 }
 

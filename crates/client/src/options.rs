@@ -19,6 +19,14 @@ pub trait Transport: Send + Sync + 'static {
 #[derive(Clone, Debug)]
 pub struct Tcp(pub String);
 
+impl Tcp {
+    /// `host` as `host:port`, with the default port unless it has one.
+    pub fn with_port(host: &str) -> Self {
+        let has_port = host.rsplit(']').next().is_some_and(|end| end.contains(':'));
+        Self(if has_port { host.into() } else { format!("{host}:{}", bellwire_nats::DEFAULT_PORT) })
+    }
+}
+
 impl Transport for Tcp {
     fn connect(&self) -> io::Result<OwnedFd> {
         let place = self.0.strip_prefix("nats://").unwrap_or(&self.0).trim_end_matches('/');
@@ -28,8 +36,7 @@ impl Transport for Tcp {
                 "expected host:port, with no credentials or other scheme",
             ));
         }
-        let has_port = place.rsplit(']').next().is_some_and(|end| end.contains(':'));
-        let place = if has_port { place.to_owned() } else { format!("{place}:{}", bellwire_nats::DEFAULT_PORT) };
+        let Self(place) = Self::with_port(place);
         let named = |error: io::Error| io::Error::new(error.kind(), format!("{place}: {error}"));
         let mut connected = Err(io::ErrorKind::AddrNotAvailable.into());
         for address in place.to_socket_addrs().map_err(named)? {

@@ -114,6 +114,11 @@ pub fn escape(name: &str) -> String {
     subject
 }
 
+/// As [`escape`], but dots are escaped too, so the name is one token.
+pub fn escape_token(name: &str) -> String {
+    escape(name).replace('.', "%2E")
+}
+
 /// Undoes [`escape`] for one token. A `%` that it would not have written stands for itself.
 pub fn unescape_token(token: &[u8]) -> Vec<u8> {
     let mut parts = token.split(|&byte| byte == b'%');

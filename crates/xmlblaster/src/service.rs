@@ -35,7 +35,6 @@ impl XmlBlasterService {
         let mut service = Self { engine: Engine::start(shell, store, options), listening: Vec::new(), ior: None };
         for (wire, address, listener) in listeners {
             let (engine, ior, port) = (service.engine.clone(), service.ior.clone(), address.port);
-            let registry = Arc::<rmi::Registry>::default();
             let acceptor = match wire {
                 Wire::Socket => Acceptor::new(shell, &[], move |accepted| socket::serve(engine.clone(), accepted)),
                 Wire::XmlRpc => xmlrpc::acceptor(engine),
@@ -43,9 +42,12 @@ impl XmlBlasterService {
                 Wire::Iiop => {
                     corba::acceptor(engine, &listener).map(|(acceptor, ior)| (service.ior = Some(ior), acceptor).1)?
                 }
-                Wire::Rmi => Acceptor::new(shell, &[], move |accepted| {
-                    rmi::serve(engine.clone(), registry.clone(), accepted, port)
-                }),
+                Wire::Rmi => {
+                    let registry = Arc::<rmi::Registry>::default();
+                    Acceptor::new(shell, &[], move |accepted| {
+                        rmi::serve(engine.clone(), registry.clone(), accepted, port)
+                    })
+                }
             };
             listener.accept(&acceptor);
             service.listening.push((wire, address, acceptor));

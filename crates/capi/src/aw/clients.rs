@@ -55,13 +55,8 @@ pub fn invalid() -> super::error::Error {
     Code::InvalidClient.because("the client is NULL, or has been disconnected or destroyed")
 }
 
-/// An id as one token of a subject.
-pub fn token(id: &str) -> String {
-    subject::escape(id).replace('.', "%2E")
-}
-
 fn durable_name(id: &str) -> String {
-    format!("{}{}", names::SUBJECT_PREFIX, token(id))
+    format!("{}{}", names::SUBJECT_PREFIX, subject::escape_token(id))
 }
 
 impl Session {
@@ -85,8 +80,7 @@ impl Session {
 
 fn connect(host: &str) -> Outcome<Client> {
     let host = host.rsplit('@').next().unwrap_or_default().trim_start_matches("nats://");
-    let has_port = host.rsplit(']').next().is_some_and(|end| end.contains(':'));
-    let place = if has_port { host.to_owned() } else { format!("{host}:{}", awGetDefaultBrokerPort()) };
+    let Tcp(place) = Tcp::with_port(host);
     place.to_socket_addrs().map_err(|error| {
         let code =
             if error.kind() == std::io::ErrorKind::InvalidInput { Code::InvalidPort } else { Code::HostNotFound };

@@ -7,9 +7,10 @@ use std::time::Duration;
 use bellwire_aw::names;
 use bellwire_client::{Durable, Subscription, SubscriptionHandle};
 use bellwire_core::filter::Filter;
+use bellwire_core::subject::escape_token;
 use bellwire_core::value::Value;
 
-use super::clients::{Session, session, token};
+use super::clients::{Session, session};
 use super::error::{Code, Outcome, run};
 use super::{Boolean, give, natural, optional_text, required, text};
 use crate::ffi::{Out, Text};
@@ -35,7 +36,7 @@ pub struct Subscriptions {
 
 /// What the subjects of the events delivered to the client `id` start with.
 pub fn delivery_prefix(id: &str) -> String {
-    format!("_AW.{}.", token(id))
+    format!("_AW.{}.", escape_token(id))
 }
 
 fn subscription((pattern, filter, id): &Line) -> Subscription<'_> {
