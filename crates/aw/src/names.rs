@@ -17,6 +17,14 @@ pub fn is_word(name: &str) -> bool {
         && name.chars().all(is_part)
 }
 
+/// Whether `name` is such a word of only ASCII letters, digits and underscores.
+#[inline]
+pub fn is_ascii_word(name: &[u8]) -> bool {
+    matches!(name, [b'a'..=b'z' | b'A'..=b'Z', ..])
+        && name.len() <= NAME_BYTES_MAX
+        && name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
 /// Whether `name` will do for a type, as `Shop::Order` does.
 pub fn is_type(name: &str) -> bool {
     name.len() <= NAME_BYTES_MAX && name.split("::").all(is_word)

@@ -44,6 +44,7 @@ impl Scalar {
     }
 
     /// The kind of its values.
+    #[inline]
     pub fn kind(self) -> Kind {
         SCALARS[self as usize].2
     }
@@ -93,9 +94,10 @@ impl Shape {
     }
 
     /// A struct's member.
-    pub fn member(&self, name: &str) -> Option<&Self> {
+    #[inline]
+    pub fn member(&self, name: &(impl AsRef<[u8]> + ?Sized)) -> Option<&Self> {
         let Self::Struct(members) = self else { return None };
-        members.iter().find_map(|(known, shape)| (**known == *name).then_some(shape))
+        members.iter().find_map(|(known, shape)| (known.as_bytes() == name.as_ref()).then_some(shape))
     }
 
     /// `value` with this shape, if that changes nothing that it says. Members that it lacks are blank.
@@ -109,7 +111,7 @@ impl Shape {
                 items.iter().enumerate().map(fit).collect::<Result<_, _>>().map(Value::List)
             }
             (Self::Struct(members), Value::Fields(fields)) => {
-                if let Some((name, _)) = fields.iter().find(|(name, _)| self.member(name).is_none()) {
+                if let Some((name, _)) = fields.iter().find(|(name, _)| self.member(&**name).is_none()) {
                     return Err(ValueError::new("the type has no such field").in_field(name));
                 }
                 let fit = |(name, shape): &(Arc<str>, Self)| {

@@ -53,6 +53,8 @@ impl Broker {
             bellwire_corba::DECODER,
             #[cfg(feature = "lwes")]
             bellwire_lwes::DECODER,
+            #[cfg(feature = "nats")]
+            bellwire_core::value::binary::DECODER,
         ];
         let mut hub = config.hub;
         hub.decoders.extend::<[bellwire_core::value::Decoder; _]>(decoders);

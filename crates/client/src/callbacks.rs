@@ -21,6 +21,7 @@ pub(crate) struct Callbacks {
 
 impl Callbacks {
     /// The callbacks for `message`, in the order to call them.
+    #[inline(always)]
     pub(crate) fn route(&mut self, message: &Message) -> SmallVec<[Callback; 2]> {
         let mut chosen = SmallVec::new();
         if !self.by_tag.is_empty()
@@ -34,9 +35,14 @@ impl Callbacks {
             }
         }
         let (tagged, ids) = (chosen.len(), message.subscription_ids());
-        chosen.extend(ids.iter().filter_map(|id| self.by_subscription.get(id).cloned()));
-        if tagged == 0 && (ids.is_empty() || chosen.len() < ids.len()) {
-            chosen.extend(self.general.clone());
+        if !self.by_subscription.is_empty() {
+            chosen.extend(ids.iter().filter_map(|id| self.by_subscription.get(id).cloned()));
+        }
+        if tagged == 0
+            && (ids.is_empty() || chosen.len() < ids.len())
+            && let Some(general) = &self.general
+        {
+            chosen.push(general.clone());
         }
         chosen
     }

@@ -186,9 +186,14 @@ impl Client {
 
     /// Says that `message` has been handled: to the broker if it is a durable subscriber's, and to
     /// its sender if that asked to know.
+    #[inline]
     pub fn acknowledge(&self, message: &Message) -> Result<(), Error> {
         self.judge(message, Verdict::Handled)?;
-        message.header(ACK_HEADER).map_or(Ok(()), |subject| self.publish(&subject, ""))
+        message
+            .asks_ack
+            .then(|| message.header(ACK_HEADER))
+            .flatten()
+            .map_or(Ok(()), |subject| self.publish(&subject, ""))
     }
 
     /// Waits until the broker has taken everything sent so far, and has on disk what is durable. It fails if anything since the last

@@ -13,6 +13,9 @@ use crate::client::Handle;
 use crate::wire::Deadline;
 use crate::{Client, Error};
 
+/// In a main loop, a client gets this many in a row before the next has its turn.
+const TURN_MESSAGES_MAX: usize = 32;
+
 /// Runs the callbacks of some clients, one at a time. Clones are the same dispatcher.
 ///
 /// Use one of three ways: call [`dispatch`](Self::dispatch) for each message, run
@@ -40,6 +43,18 @@ impl Drop for Turn {
     }
 }
 
+/// Puts a client that has more back in line.
+struct Place<'a> {
+    dispatcher: &'a Dispatcher,
+    client: Option<Weak<Handle>>,
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.dispatcher.0.line.lock().extend(self.client.take());
+    }
+}
+
 impl Dispatcher {
     /// A dispatcher with no clients. Give it to each in its [`Options`](crate::Options).
     pub fn new() -> io::Result<Self> {
@@ -52,7 +67,7 @@ impl Dispatcher {
     /// has lost its broker for good is reported, once, as [`Error::Closed`], and one that has lost a durable subscriber as [`Error::Detached`].
     pub fn dispatch(&self, timeout: Duration) -> Result<(), Error> {
         let _turn = self.take_turn()?;
-        self.dispatch_one(Deadline::after(timeout), &self.0.interrupt)
+        self.serve_one(Deadline::after(timeout), &self.0.interrupt, 1)
     }
 
     /// Dispatches until [`stop`](Self::stop), or until a client has lost its broker for good, or a durable subscriber.
@@ -110,14 +125,15 @@ impl Dispatcher {
 
     fn run_until_stopped(&self) -> Result<(), Error> {
         loop {
-            match self.dispatch_one(Deadline(None), &self.0.stop) {
+            match self.serve_one(Deadline(None), &self.0.stop, TURN_MESSAGES_MAX) {
                 Err(Error::Interrupted) => return Ok(()),
                 dispatched => dispatched?,
             }
         }
     }
 
-    fn dispatch_one(&self, deadline: Deadline, cancelled: &AtomicBool) -> Result<(), Error> {
+    /// Gives the next client a turn of up to `messages_max` messages.
+    fn serve_one(&self, deadline: Deadline, cancelled: &AtomicBool, messages_max: usize) -> Result<(), Error> {
         loop {
             if cancelled.load(SeqCst) && cancelled.swap(false, SeqCst) {
                 return Err(Error::Interrupted);
@@ -127,13 +143,19 @@ impl Dispatcher {
                 continue;
             };
             let Some(client) = next.upgrade().map(Client) else { continue };
-            let (taken, more) = client.0.shared.mailbox.take_for_dispatch();
-            if more {
-                self.0.line.lock().push_back(next);
-            }
-            if let Some(message) = taken {
-                client.run_callbacks(&message?);
-                return Ok(());
+            // If a callback panics, the client must not lose its place in line.
+            let mut place = Place { dispatcher: self, client: Some(next) };
+            for served in 0..messages_max {
+                let (taken, more) = client.0.shared.mailbox.take_for_dispatch();
+                place.client.take_if(|_| !more);
+                match &taken {
+                    Some(Ok(message)) => client.run_callbacks(message),
+                    None if served == 0 => break,
+                    _ => return taken.transpose().map(drop),
+                }
+                if !more || served + 1 == messages_max || cancelled.load(SeqCst) {
+                    return Ok(());
+                }
             }
         }
     }

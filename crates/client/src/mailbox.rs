@@ -50,10 +50,14 @@ impl Mailbox {
         Self { state: Mutex::default(), bytes_max, arrived: Condvar::new(), room: Condvar::new() }
     }
 
-    pub(crate) fn put(&self, messages: &mut Vec<Message>) {
+    pub(crate) fn put(&self, messages: &mut VecDeque<Message>) {
         let mut state = self.state.lock();
         state.bytes += messages.iter().map(Message::weight).sum::<usize>();
-        state.messages.extend(messages.drain(..));
+        if state.messages.is_empty() {
+            std::mem::swap(&mut state.messages, messages)
+        } else {
+            state.messages.append(messages)
+        }
         state.streams.drain(..).for_each(Waker::wake);
         self.arrived.notify_all();
     }
@@ -107,10 +111,12 @@ impl Mailbox {
         answer
     }
 
+    #[inline(always)]
     fn pop(&self, state: &mut State) -> Option<Result<Message, Error>> {
         let Some(message) = state.messages.pop_front() else { return check_open(state).err().map(Err) };
         state.bytes -= message.weight();
-        if state.bytes <= self.bytes_max {
+        // Reading on at once would take a turn of both threads for each few messages.
+        if state.bytes <= self.bytes_max / 2 {
             self.room.notify_one();
         }
         Some(message.unless_detached())
@@ -160,6 +166,7 @@ impl Mailbox {
     }
 
     /// For the dispatcher: the next message or the news of the close, and whether to come again.
+    #[inline(always)]
     pub(crate) fn take_for_dispatch(&self) -> (Option<Result<Message, Error>>, bool) {
         let mut state = self.state.lock();
         let taken = if state.is_due_for_dispatch() { self.pop(&mut state) } else { None };

@@ -3,7 +3,7 @@ use std::fmt;
 use std::ops::Range;
 
 use bellwire_core::Event;
-use bellwire_core::value::{TYPE_HEADER, Value, ValueError};
+use bellwire_core::value::{TYPE_HEADER, Value, ValueError, binary};
 use bellwire_nats::codec::{Frame, headers};
 use bellwire_nats::durable;
 use bytes::Bytes;
@@ -18,7 +18,6 @@ pub(crate) const ACK_HEADER: &str = "Bellwire-Ack";
 
 /// A received message. It shares the buffer that it was read into, so cloning it is cheap, and
 /// keeping it keeps that buffer.
-#[derive(Clone)]
 pub struct Message {
     bytes: Bytes,
     subject: Range<u32>,
@@ -30,22 +29,34 @@ pub struct Message {
     pub(crate) reply_tag: Option<u32>,
     /// Whether it is a durable subscriber's, so that its reply subject is for acknowledging it.
     pub(crate) is_durable: bool,
+    is_binary: bool,
+    /// Whether it has the [`ACK_HEADER`].
+    pub(crate) asks_ack: bool,
 }
 
 /// Where a frame's parts are in the buffer that it was parsed from.
-pub(crate) struct Layout([Range<u32>; 4]);
+pub(crate) struct Layout([Range<u32>; 4], bool);
 
 impl Layout {
-    pub(crate) fn of(frame: &Frame<'_>, buffer: &[u8]) -> Self {
-        Self([frame.subject, frame.reply, frame.headers, frame.body].map(|part| {
+    #[inline]
+    pub(crate) fn of(frame: &Frame<'_>, buffer: &[u8], takes_binary: bool) -> Self {
+        let after_mark = frame
+            .headers
+            .strip_prefix(headers::VERSION_LINE)
+            .and_then(|lines| lines.strip_prefix(headers::BINARY_LINE));
+        let lines = after_mark.filter(|_| takes_binary).and_then(|lines| lines.strip_suffix(b"\r\n"));
+        let range = |part: &[u8]| {
             let start = part.first().and_then(|first| buffer.element_offset(first)).unwrap_or(0);
             start as u32..(start + part.len()) as u32
-        }))
+        };
+        let headers = range(lines.unwrap_or(frame.headers));
+        Self([range(frame.subject), range(frame.reply), headers, range(frame.body)], lines.is_some())
     }
 }
 
 impl Message {
-    pub(crate) fn new(bytes: Bytes, Layout([subject, reply, headers, body]): Layout) -> Self {
+    #[inline]
+    pub(crate) fn new(bytes: Bytes, Layout([subject, reply, headers, body], is_binary): Layout) -> Self {
         Self {
             bytes,
             subject,
@@ -55,9 +66,12 @@ impl Message {
             subscription_ids: SmallVec::new(),
             reply_tag: None,
             is_durable: false,
+            asks_ack: false,
+            is_binary,
         }
     }
 
+    #[inline]
     fn part(&self, range: &Range<u32>) -> &[u8] {
         &self.bytes[range.start as usize..range.end as usize]
     }
@@ -84,11 +98,13 @@ impl Message {
         (!self.reply.is_empty()).then(|| String::from_utf8_lossy(self.part(&self.reply)))
     }
 
+    #[inline]
     pub(crate) fn ack_subject(&self) -> Option<&[u8]> {
         Some(self.part(&self.reply)).filter(|reply| self.is_durable && !reply.is_empty())
     }
 
     /// Its number in a durable subscriber's queue. It keeps that if it comes again, and numbers rise within a priority.
+    #[inline]
     pub fn number(&self) -> Option<u64> {
         str::from_utf8(self.ack_subject()?.rsplit(|&byte| byte == b'.').next()?).ok()?.parse().ok()
     }
@@ -99,6 +115,7 @@ impl Message {
     }
 
     /// The broker's news that a durable subscriber's messages have ended, as an error.
+    #[inline(always)]
     pub(crate) fn unless_detached(self) -> Result<Self, Error> {
         if self.is_durable && self.reply.is_empty() {
             return Err(Error::Detached(self.header(durable::ERROR_HEADER).unwrap_or_default().into()));
@@ -106,14 +123,21 @@ impl Message {
         Ok(self)
     }
 
-    /// The body. One that came from a typed protocol is JSON.
+    /// The body, if it is in the [binary form](bellwire_core::value::binary).
+    #[inline]
+    pub fn binary(&self) -> Option<&[u8]> {
+        self.is_binary.then(|| self.body())
+    }
+
+    /// The body. One that came from a typed protocol is JSON, unless it is [`binary`](Self::binary).
+    #[inline]
     pub fn body(&self) -> &[u8] {
         self.part(&self.body)
     }
 
     /// The body with its exact types: JSON if it is JSON, and otherwise bytes.
     pub fn value(&self) -> Result<Value, ValueError> {
-        Value::of_plain(self.body(), self.lines().header(TYPE_HEADER))
+        self.binary().map_or_else(|| Value::of_plain(self.body(), self.lines().header(TYPE_HEADER)), binary::decode)
     }
 
     /// The first header called `name`, in any letter case.
@@ -149,6 +173,16 @@ impl Message {
     /// How many messages the broker dropped for this client just before this one.
     pub fn missed(&self) -> u32 {
         self.header(headers::MISSED_HEADER).and_then(|count| count.parse().ok()).unwrap_or(0)
+    }
+}
+
+/// A `SmallVec` clones item by item.
+impl Clone for Message {
+    #[inline]
+    fn clone(&self) -> Self {
+        let [subject, reply, headers, body] = [&self.subject, &self.reply, &self.headers, &self.body].map(Range::clone);
+        let subscription_ids = SmallVec::from_slice(&self.subscription_ids);
+        Self { bytes: self.bytes.clone(), subject, reply, headers, body, subscription_ids, ..*self }
     }
 }
 

@@ -68,6 +68,8 @@ pub struct Options {
     pub id: Option<String>,
     /// Whether its own messages reach its own subscriptions.
     pub echo: bool,
+    /// Whether it may send [`Outgoing::binary`](crate::Outgoing::binary) bodies, and gets them as they are and not as JSON.
+    pub binary: bool,
     /// What runs its callbacks. Clients that share one are served by one loop. By default it has its own.
     pub dispatcher: Option<Dispatcher>,
     /// How long it tries to reconnect before it closes.
@@ -84,6 +86,7 @@ impl Default for Options {
         Self {
             id: None,
             echo: true,
+            binary: false,
             dispatcher: None,
             reconnect_for: Duration::from_secs(120),
             buffer_bytes: 8 << 20,

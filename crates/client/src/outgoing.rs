@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use bellwire_core::value::{TYPE_HEADER, Value};
 use bellwire_core::{PRIORITY_HEADER, TTL_HEADER};
-use bellwire_nats::codec::headers::VERSION_LINE;
+use bellwire_nats::codec::headers::{BINARY_LINE, VERSION_LINE};
 use bellwire_nats::durable::{PUBLISHER_HEADER, SEQUENCE_HEADER};
 
 use crate::Error;
@@ -18,7 +18,7 @@ const USUAL_BYTES: usize = 160;
 pub struct Outgoing<'a> {
     pub(crate) body: Cow<'a, [u8]>,
     /// As it is sent, unless it is empty.
-    headers: Vec<u8>,
+    headers: Cow<'a, [u8]>,
     bad_header: Option<String>,
     pub(crate) tag: Option<u32>,
 }
@@ -40,6 +40,18 @@ impl<'a> Outgoing<'a> {
         }
     }
 
+    /// A record in the [binary form](bellwire_core::value::binary), for a client with [`Options::binary`](crate::Options::binary).
+    pub fn binary(record: &'a [u8]) -> Self {
+        Self { body: record.into(), headers: [VERSION_LINE, BINARY_LINE, b"\r\n"].concat().into(), ..Self::default() }
+    }
+
+    /// A message with this one's headers, which are not copied, and another body.
+    #[inline]
+    pub fn with_body<'b>(&'b self, body: &'b [u8]) -> Outgoing<'b> {
+        let headers = Cow::Borrowed(&*self.headers);
+        Outgoing { body: body.into(), headers, bad_header: self.bad_header.clone(), tag: self.tag }
+    }
+
     /// Adds a header.
     pub fn header(mut self, name: &str, value: &str) -> Self {
         if name.is_empty()
@@ -48,13 +60,14 @@ impl<'a> Outgoing<'a> {
         {
             self.bad_header = Some(name.into());
         }
-        if self.headers.is_empty() {
-            self.headers.reserve(USUAL_BYTES);
-            self.headers.extend_from_slice(VERSION_LINE);
+        let block = self.headers.to_mut();
+        if block.is_empty() {
+            block.reserve(USUAL_BYTES);
+            block.extend_from_slice(VERSION_LINE);
         } else {
-            self.headers.truncate(self.headers.len() - "\r\n".len());
+            block.truncate(block.len() - "\r\n".len());
         }
-        [name, ": ", value, "\r\n\r\n"].iter().for_each(|part| self.headers.extend_from_slice(part.as_bytes()));
+        [name, ": ", value, "\r\n\r\n"].iter().for_each(|part| block.extend_from_slice(part.as_bytes()));
         self
     }
 

@@ -8,19 +8,21 @@
 //! sid <n>.d       the nth subscription, which is to a durable subscriber's queue
 //! ```
 
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bellwire_core::Event;
 use bellwire_core::value::Value;
-use bellwire_nats::codec::{BELLWIRE_FIELD, ClientOp, Frame, ServerOp};
+use bellwire_nats::codec::{BELLWIRE_FIELD, BINARY_FIELD, ClientOp, Frame, ServerOp};
 use bellwire_nats::durable::{ERROR_HEADER, IDS_HEADER};
 use bytes::{Buf, BytesMut};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
 use crate::client::Shared;
-use crate::message::Layout;
+use crate::message::{ACK_HEADER, Layout};
 use crate::wire::{ServerInfo, send_all};
 use crate::{Message, Status, Transport};
 
@@ -40,6 +42,10 @@ pub(crate) struct Session {
     /// Zeroed once and read into many times. `filled` bytes of it are input.
     buffer: BytesMut,
     filled: usize,
+    /// Empty between reads, and kept for its room.
+    messages: VecDeque<Message>,
+    /// The last header block, and whether it asks for an acknowledgement. The next is often the same.
+    last_headers: (Vec<u8>, bool),
     server: Option<ServerInfo>,
     established: bool,
     last_error: Option<String>,
@@ -51,8 +57,17 @@ impl Session {
         let socket = Arc::new(transport.connect()?);
         set_socket_timeout(&socket, Timeout::Recv, Some(HANDSHAKE_TIMEOUT))?;
         let (shared, buffer) = (shared.clone(), BytesMut::new());
-        let mut session =
-            Self { shared, socket, buffer, filled: 0, server: None, established: false, last_error: None };
+        let mut session = Self {
+            shared,
+            socket,
+            buffer,
+            filled: 0,
+            messages: VecDeque::new(),
+            last_headers: Default::default(),
+            server: None,
+            established: false,
+            last_error: None,
+        };
         let server = loop {
             session.read()?;
             if let Some(server) = session.server {
@@ -66,6 +81,7 @@ impl Session {
             ("headers", true.into()),
             ("no_responders", true.into()),
             (BELLWIRE_FIELD, true.into()),
+            (BINARY_FIELD, session.shared.options.binary.into()),
             ("protocol", 1.into()),
             ("lang", "rust".into()),
             ("version", env!("CARGO_PKG_VERSION").into()),
@@ -138,25 +154,32 @@ impl Session {
                 ));
             }
         }
-        let mut messages = Vec::new();
+        let mut messages = std::mem::take(&mut self.messages);
         let sorted = self.sort_input(&mut messages);
         if !messages.is_empty() {
             self.shared.mailbox.put(&mut messages);
             self.shared.announce();
         }
+        self.messages = messages;
         sorted
     }
 
-    fn sort_input(&mut self, messages: &mut Vec<Message>) -> io::Result<()> {
+    fn sort_input(&mut self, messages: &mut VecDeque<Message>) -> io::Result<()> {
         let not_nats =
             |violation| io::Error::new(io::ErrorKind::InvalidData, format!("this is not a NATS server: {violation}"));
         while let Some((operation, length)) = ServerOp::parse(&self.buffer[..self.filled]).map_err(not_nats)? {
             self.filled -= length;
             match operation {
                 ServerOp::Message(frame, sids) => {
-                    let (layout, ids, addressing) = address(frame, sids, self.shared.inbox.len(), &self.buffer);
+                    let (layout, ids, addressing) = address(frame, sids, &self.shared, &self.buffer);
+                    if !frame.headers.is_empty() && frame.headers != self.last_headers.0 {
+                        frame.headers.clone_into(&mut self.last_headers.0);
+                        self.last_headers.1 =
+                            Event { headers: frame.headers, ..Event::default() }.header(ACK_HEADER).is_some();
+                    }
+                    let asks_ack = !frame.headers.is_empty() && self.last_headers.1;
                     let mut message = Message::new(self.buffer.split_to(length).freeze(), layout);
-                    message.subscription_ids = ids;
+                    (message.subscription_ids, message.asks_ack) = (ids, asks_ack);
                     match addressing {
                         Addressing::Call(number) => self.shared.mailbox.put_awaited(number, message),
                         Addressing::Durable(serial) => {
@@ -168,7 +191,7 @@ impl Session {
                             if message.ack_subject().is_none() {
                                 self.shared.wire.forget_subscription(serial);
                             }
-                            messages.push(message);
+                            messages.push_back(message);
                         }
                         Addressing::Tag(tag) => {
                             message
@@ -176,9 +199,9 @@ impl Session {
                                 .into_iter()
                                 .for_each(|error| self.shared.wire.on_server_error(error.into()));
                             message.reply_tag = Some(tag);
-                            messages.push(message);
+                            messages.push_back(message);
                         }
-                        Addressing::Plain => messages.push(message),
+                        Addressing::Plain => messages.push_back(message),
                     }
                     continue;
                 }
@@ -215,15 +238,17 @@ enum Addressing {
 }
 
 /// Works out from a message's sids, and from its subject in the inbox, whom it is for.
+#[inline(always)]
 fn address(
     mut frame: Frame<'_>,
     sids: &[u8],
-    inbox_len: usize,
+    shared: &Shared,
     buffer: &[u8],
 ) -> (Layout, smallvec::SmallVec<[u32; 4]>, Addressing) {
-    let number = |digits: &[u8]| str::from_utf8(digits).ok()?.parse().ok();
+    let add = |number: u32, digit: &u8| number.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?);
+    let number = |digits: &[u8]| digits.iter().try_fold(0, add).filter(|_| !digits.is_empty());
     let (mut ids, mut addressing, in_inbox) =
-        (smallvec::SmallVec::new(), Addressing::Plain, frame.subject.get(inbox_len..));
+        (smallvec::SmallVec::new(), Addressing::Plain, frame.subject.get(shared.inbox.len()..));
     for sid in sids.split(|&byte| byte == b',') {
         match (sid, in_inbox) {
             (INBOX_SID, Some([b't', b'o', b'.', subject @ ..])) => frame.subject = subject,
@@ -238,7 +263,7 @@ fn address(
             _ => ids.extend(sid.rsplit(|&byte| byte == b'.').next().and_then(number)),
         }
     }
-    (Layout::of(&frame, buffer), ids, addressing)
+    (Layout::of(&frame, buffer, shared.options.binary), ids, addressing)
 }
 
 fn read_info(json: &[u8]) -> io::Result<ServerInfo> {

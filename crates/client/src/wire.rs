@@ -14,6 +14,10 @@ use crate::Error;
 /// After a pause this long, a message is sent at once by its own thread. Within one, more are
 /// likely to follow, and the writing thread sends them together.
 const BURST_GAP: Duration = Duration::from_micros(50);
+/// While a stream of messages keeps coming, about this much is gathered for each write.
+const GATHERED_BYTES: usize = 64 << 10;
+/// A write of this many messages shows such a stream.
+const STREAM_MESSAGES_MIN: u64 = 4;
 /// While connected, publishers wait once this much is buffered.
 const CONNECTED_BYTES_MAX: usize = 256 << 10;
 
@@ -47,6 +51,12 @@ struct Mark {
     pings: u64,
 }
 
+impl Mark {
+    fn messages(self) -> u64 {
+        self.published + self.acknowledged
+    }
+}
+
 #[derive(Default)]
 struct State {
     buffer: Vec<u8>,
@@ -54,6 +64,7 @@ struct State {
     socket: Option<Arc<OwnedFd>>,
     server: ServerInfo,
     writing: bool,
+    is_streaming: bool,
     last_write: Option<Instant>,
     /// The `SUB` line of each subscription, to send again on a new connection.
     subscriptions: BTreeMap<u64, Vec<u8>>,
@@ -106,7 +117,8 @@ impl Wire {
         let first = state.buffer.is_empty() && !state.writing;
         ClientOp::Publish(frame, false).write(&mut state.buffer);
         count(&mut state.buffered);
-        if first && (waiting || state.last_write.is_none_or(|last| last.elapsed() >= BURST_GAP)) {
+        let has_gathered = !state.writing && state.buffer.len() >= GATHERED_BYTES;
+        if has_gathered || first && (waiting || state.last_write.is_none_or(|last| last.elapsed() >= BURST_GAP)) {
             self.write_once(&mut state);
         } else if first {
             self.work.notify_one();
@@ -233,10 +245,15 @@ impl Wire {
 
     /// The writing thread.
     pub(crate) fn run(&self) {
-        let mut state = self.state.lock();
+        let (mut state, mut seen) = (self.state.lock(), 0);
         while state.closed.is_none() {
+            let messages = state.buffered.messages();
             if state.buffer.is_empty() || state.writing || state.socket.is_none() {
                 self.work.wait(&mut state);
+            } else if state.is_streaming && state.pings.is_empty() && messages != seen {
+                // Small writes would cost this thread, the broker and the subscribers more than the messages do.
+                seen = messages;
+                MutexGuard::unlocked(&mut state, std::thread::yield_now);
             } else {
                 self.write_once(&mut state);
             }
@@ -247,6 +264,7 @@ impl Wire {
         let Some(socket) = state.socket.clone() else { return };
         let spare = std::mem::take(&mut state.spare);
         let mut bytes = std::mem::replace(&mut state.buffer, spare);
+        state.is_streaming = state.buffered.messages() - state.written.messages() >= STREAM_MESSAGES_MIN;
         (state.writing, state.written) = (true, state.buffered);
         self.progress.notify_all();
         if MutexGuard::unlocked(state, || send_all(&socket, &bytes)).is_err() {

@@ -23,15 +23,28 @@ impl<'a> Event<'a> {
 
     /// Each header's name and value. Lines that are not headers are passed over.
     pub fn header_lines(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
-        self.headers.split(|&byte| byte == b'\n').filter_map(|line| {
+        self.lines().filter_map(|line| {
             let (name, rest) = line.split_at(line.iter().position(|&byte| byte == b':')?);
             (!name.is_empty() && name.iter().all(u8::is_ascii_graphic)).then(|| (name, rest[1..].trim_ascii()))
         })
     }
 
     /// The value of the first header called `name`, in any letter case.
+    #[inline]
     pub fn header(&self, name: &str) -> Option<&'a [u8]> {
-        self.header_lines().find_map(|(found, value)| found.eq_ignore_ascii_case(name.as_bytes()).then_some(value))
+        self.lines().find_map(|line| match line.split_at_checked(name.len())? {
+            (found, [b':', value @ ..]) if found.eq_ignore_ascii_case(name.as_bytes()) => Some(value.trim_ascii()),
+            _ => None,
+        })
+    }
+
+    #[inline]
+    fn lines(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let mut rest = self.headers;
+        std::iter::from_fn(move || {
+            let last = rest.len().checked_sub(1)?;
+            rest.split_off(..=memchr::memchr(b'\n', rest).unwrap_or(last))
+        })
     }
 }
 

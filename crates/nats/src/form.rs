@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use bellwire_core::value::{TYPE_HEADER, ValueError};
+use bellwire_core::value::{TYPE_HEADER, ValueError, binary};
 use bellwire_core::{DROP_REASON_HEADER, Delivery, Format, Hub};
 
 use crate::codec::{Frame, headers};
@@ -14,14 +14,21 @@ const SIGNED_JSON: Format = Format { codec: 2, variant: 0 };
 pub(crate) struct Former {
     pub(crate) hub: Hub,
     pub(crate) takes_headers: bool,
+    pub(crate) takes_binary: bool,
 }
 
 impl Former {
+    /// Whether a body goes as it is.
+    #[inline]
+    pub(crate) fn passes(&self, format: Format) -> bool {
+        format.is_plain() || self.takes_binary && format == binary::FORMAT
+    }
+
     /// A typed body's signature and JSON. A dead letter that has no such form goes as its bytes,
     /// since that may be the very reason that it is dead.
     pub(crate) fn convert(&self, delivery: &Delivery<'_>) -> Result<Option<Arc<[u8]>>, ValueError> {
         let event = delivery.event();
-        if event.format.is_plain() {
+        if self.passes(event.format) {
             return Ok(None);
         }
         let converted = delivery.encoded(SIGNED_JSON, || {
@@ -58,7 +65,8 @@ impl Former {
             if delivery.missed() > 0 {
                 let _ = write!(extra, "{}: {}\r\n", headers::MISSED_HEADER, delivery.missed());
             }
-            headers::write_block(event.headers, extra, block);
+            let first = if self.takes_binary && event.format == binary::FORMAT { headers::BINARY_LINE } else { b"" };
+            headers::write_block(event.headers, [first, extra], block);
         }
         Frame { subject: event.subject, reply: event.reply, headers: block, body }
     }

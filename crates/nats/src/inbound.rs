@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bellwire_core::subject;
-use bellwire_core::value::Value;
+use bellwire_core::value::{Value, binary};
 use bellwire_core::{
-    Action, Admission, Batch, Channel, Charge, DropReason, Event, Identity, SubscribeError, Subscriber, Ticket,
+    Action, Admission, Batch, Channel, Charge, DropReason, Event, Format, Identity, SubscribeError, Subscriber, Ticket,
 };
 use bellwire_store::{Named, Published};
 
 use crate::claims::{CLAIM_SUBJECT, Claims};
-use crate::codec::{BELLWIRE_FIELD, ClientOp, Frame, Violation, headers};
+use crate::codec::{BELLWIRE_FIELD, BINARY_FIELD, ClientOp, Frame, Violation, headers};
 use crate::confirmations::{Confirmations, Pending};
 use crate::connection::End;
 use crate::durable::{self, Answer, Feed};
@@ -139,7 +139,11 @@ impl Inbound {
         }
         let mut scratch = Vec::new();
         let headers = headers::to_core(frame.headers, &mut scratch);
-        let event = Event { subject: frame.subject, reply: frame.reply, headers, body: frame.body, ..Event::default() };
+        let (headers, format) = match headers.strip_prefix(headers::BINARY_LINE) {
+            Some(rest) if outbound.former.takes_binary => (rest, binary::FORMAT),
+            _ => (headers, Format::BYTES),
+        };
+        let event = Event { reply: frame.reply, headers, format, ..Event::new(frame.subject, frame.body) };
         if let Err(error) = self.batch.push(event) {
             self.publish_batch(outbound);
             self.channel.drop_unpublishable(event, &error.to_string());
@@ -324,6 +328,7 @@ impl Inbound {
         };
         (self.verbose, self.pedantic) = (flag("verbose", true)?, flag("pedantic", true)?);
         (outbound.former.takes_headers, outbound.merges) = (flag("headers", false)?, flag(BELLWIRE_FIELD, false)?);
+        outbound.former.takes_binary = flag(BINARY_FIELD, false)? && outbound.former.takes_headers;
         let (echo, no_responders) = (flag("echo", true)?, flag("no_responders", false)?);
         match options.field("protocol") {
             None | Some(Value::Null | Value::I64(0 | 1)) => {}

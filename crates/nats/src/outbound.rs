@@ -60,7 +60,7 @@ impl Outbound {
     pub(crate) fn new(hub: Hub, inbox: Inbox) -> Self {
         let (subscriptions, steps) = Default::default();
         Self {
-            former: Former { hub, takes_headers: false },
+            former: Former { hub, takes_headers: false, takes_binary: false },
             inbox,
             subscriptions,
             feeds: VecDeque::new(),
@@ -195,7 +195,7 @@ impl Outbound {
         let mut refusal = None;
         let mut deliveries = self.inbox.parcel().iter().peekable();
         let (mut previous, mut sids, mut extra, mut block) =
-            (PreviousLine::default(), Vec::new(), Vec::new(), Vec::new());
+            (PreviousHead::default(), Vec::new(), Vec::new(), Vec::new());
         while buffer.len() < SEND_BYTES.end
             && let Some(delivery) = deliveries.next()
         {
@@ -208,10 +208,10 @@ impl Outbound {
                     copies += 1;
                 }
                 sid = &sids;
-            } else if is_bare(&event) && delivery.missed() == 0 {
-                let frame = Frame { subject: event.subject, body: event.body, ..Frame::default() };
-                previous.write(&frame, delivery.tag(), sid, buffer);
-                frame.write_payload(buffer);
+            } else if is_bare(&event) && delivery.missed() == 0 && self.former.passes(event.format) {
+                previous.write(&self.former, &delivery, sid, &mut block, buffer);
+                buffer.extend_from_slice(event.body);
+                buffer.extend_from_slice(b"\r\n");
                 count += 1;
                 continue;
             }
@@ -267,29 +267,48 @@ impl Outbound {
 
 #[inline]
 fn is_bare(event: &Event<'_>) -> bool {
-    event.reply.is_empty()
-        && event.headers.is_empty()
-        && event.format.is_plain()
-        && event.body.len() < UNCOPIED_BYTES_MIN
+    event.reply.is_empty() && event.body.len() < UNCOPIED_BYTES_MIN
 }
 
-/// Where in the buffer the last bare message's line is. The next one's often starts the same.
+/// The last bare message, and where in the buffer its line and headers are. The next one's are often the same.
 #[derive(Default)]
-struct PreviousLine<'a> {
-    subject: &'a [u8],
+struct PreviousHead<'a> {
+    event: Event<'a>,
     tag: u32,
-    size: usize,
-    line: std::ops::Range<usize>,
+    start: usize,
+    block: std::ops::Range<usize>,
 }
 
-impl<'a> PreviousLine<'a> {
-    #[inline]
-    fn write(&mut self, frame: &Frame<'a>, tag: u32, sid: &[u8], buffer: &mut Vec<u8>) {
-        if std::ptr::eq(self.subject, frame.subject) && (self.tag, self.size) == (tag, frame.body.len()) {
-            return buffer.extend_from_within(self.line.clone());
+impl<'a> PreviousHead<'a> {
+    #[inline(always)]
+    fn write(
+        &mut self,
+        former: &Former,
+        delivery: &Delivery<'a>,
+        sid: &[u8],
+        block: &mut Vec<u8>,
+        buffer: &mut Vec<u8>,
+    ) {
+        let (event, tag, start) = (delivery.event(), delivery.tag(), buffer.len());
+        let has_same_headers = event.format == self.event.format
+            && event.headers.len() == self.event.headers.len()
+            && (event.headers.is_empty() || event.headers == self.event.headers);
+        if has_same_headers
+            && std::ptr::eq(self.event.subject, event.subject)
+            && (self.tag, self.event.body.len()) == (tag, event.body.len())
+        {
+            return buffer.extend_from_within(self.start..self.block.end);
         }
-        let start = buffer.len();
-        frame.write_line(Some(sid), buffer);
-        *self = Self { subject: frame.subject, tag, size: frame.body.len(), line: start..buffer.len() };
+        block.clear();
+        if !has_same_headers {
+            former.frame(delivery, None, &mut Vec::new(), block);
+        } else if !self.block.is_empty() {
+            block.extend_from_slice(&buffer[self.block.clone()]);
+        }
+        Frame { subject: event.subject, reply: b"", headers: block, body: event.body }.write_line(Some(sid), buffer);
+        *self = Self { event, tag, start, block: buffer.len()..buffer.len() + block.len() };
+        if !block.is_empty() {
+            buffer.extend_from_slice(block);
+        }
     }
 }

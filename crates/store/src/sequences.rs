@@ -134,7 +134,17 @@ impl Store {
         batch: Batch,
         mut misused: impl FnMut(&'static str),
     ) -> Result<Published, Refusal> {
-        let numbered = |event| sequence_of(&event).map_err(&mut misused).ok().flatten();
+        // A publisher's events often have the same headers, one after another.
+        let mut unnumbered = &[][..];
+        let numbered = |event| {
+            let Event { headers, .. } = event;
+            if headers == unnumbered {
+                return None;
+            }
+            let numbered = sequence_of(&event).map_err(&mut misused).ok().flatten();
+            unnumbered = if numbered.is_none() { headers } else { unnumbered };
+            numbered
+        };
         let numbers: Vec<_> = batch.iter().take_while(|_| batch.has_headers()).map(numbered).collect();
         if numbers.iter().all(Option::is_none) {
             return Ok(Published { admission: channel.publish(who, batch)?, originals: Vec::new() });

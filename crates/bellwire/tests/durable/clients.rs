@@ -134,3 +134,31 @@ fn the_command_goes_on_where_it_stopped_in_the_users_state_directory() {
     assert!(run(&server, "durable info mine").contains(r#""queued":1,"#));
     assert_eq!(run(&server, "durable delete mine") + &run(&server, "durable list"), "");
 }
+
+#[test]
+fn a_binary_body_is_kept_for_binary_clients_and_is_typed_json_for_the_rest() {
+    let (broker, _directory) = embedded(|_| ());
+    let mut options = Options::default();
+    options.binary = true;
+    let (binary, plain) = (broker.client(options).unwrap(), client(&broker));
+    let fields = vec![("n".into(), 7_i16.into()), ("due".into(), Value::Time("2027-01-02".into()))];
+    let record = bellwire::core::value::binary::encode(&fields);
+    leave_durable(&plain, "kept", "a");
+    plain.subscribe(Subscription::new("a").filter("n = 7")).unwrap();
+    binary.subscribe("a").unwrap();
+    for body in [&b"\x01n"[..], &record, &record] {
+        binary.publish("a", Outgoing::binary(body).header("Key", "value")).unwrap();
+        assert_eq!(binary.receive(PATIENCE).unwrap().binary(), Some(body));
+    }
+    let message = plain.receive(PATIENCE).unwrap();
+    assert_eq!(
+        (message.body(), message.header("Key").as_deref()),
+        (&br#"{"n":7,"due":"2027-01-02"}"#[..], Some("value"))
+    );
+    assert_eq!(message.value(), Ok(Value::Fields(fields)));
+    binary.open_durable(Durable::new("kept").subscribe("a")).unwrap();
+    assert_eq!(
+        [(); 2].map(|()| binary.receive(PATIENCE).unwrap().binary().map(Vec::from)),
+        [Some(b"\x01n".into()), Some(record)]
+    );
+}

@@ -10,7 +10,7 @@ use bellwire_client::{Client, Dispatcher, Message};
 
 use super::clients::{CLIENTS, session};
 use super::error::{Code, Outcome, run};
-use super::event::EVENTS;
+use super::event::{EVENTS, Event};
 use super::{Boolean, natural, required, timeout};
 use crate::ffi::Data;
 use crate::handles::Handle;
@@ -54,17 +54,24 @@ fn adapt(
     ending_tag: Option<u32>,
 ) -> Outcome<impl FnMut(&Client, &Message) -> bool + use<>> {
     let callback = required(callback)?;
+    // Closing a client cancels its callbacks, which ends this cycle.
+    let session = session(client)?;
     Ok(move |_: &Client, message: &Message| {
-        let Ok(session) = session(client) else { return false };
-        let mut event = session.take(message);
-        if let Some(tag) = ending_tag.filter(|_| event.is_last_reply()) {
+        if session.is_closed.load(SeqCst) {
+            return false;
+        }
+        let mut number = 0;
+        let event = EVENTS.insert_and(|event| {
+            session.take(message, event);
+            number = event.receipt_number;
+        });
+        if let Some(tag) = ending_tag.filter(|_| EVENTS.with(event, Event::is_last_reply) == Some(true)) {
             session.client.cancel_tag_callback(tag);
         }
-        let (number, event) = (event.receipt_number, EVENTS.insert(event));
         IN_CALLBACK.set(true);
         let succeeded = callback(session.handle, event, data) != 0;
         IN_CALLBACK.set(false);
-        EVENTS.remove(event);
+        EVENTS.delete(event);
         if number > 0 {
             // The Rust client acknowledges it if no callback has refused it.
             session.unacknowledged.lock().pop_back_if(|last| {

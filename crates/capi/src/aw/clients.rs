@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::ffi::{c_char, c_int, c_void};
 use std::net::ToSocketAddrs;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Once};
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -19,9 +20,10 @@ use parking_lot::Mutex;
 use super::error::{Code, Outcome, run};
 use super::receiving::{Bell, Unacknowledged};
 use super::subscriptions::Subscriptions;
+use super::types::{Types, covers};
 use super::{PATIENCE, allocated, callbacks, envelope, give, optional_text, required, text};
 use crate::ffi::{self, Out, Text};
-use crate::handles::{Handle, Table};
+use crate::handles::{self, Handle, Table};
 
 /// The broker may take a moment to notice that an id's last holder has gone.
 const CLAIM_PATIENCE: Duration = Duration::from_millis(500);
@@ -39,16 +41,25 @@ pub struct Session {
     pub group_name: String,
     /// Its sequence numbers are counted under this, which a later client with its id does not share.
     pub publisher: String,
+    pub types: handles::Mutex<Types>,
     pub subscriptions: Mutex<Subscriptions>,
     pub unacknowledged: Mutex<VecDeque<Unacknowledged>>,
     pub bell: Bell<'static>,
     pub waker: Waker,
+    /// Whether the program has closed it.
+    pub is_closed: AtomicBool,
     process: u32,
 }
 
 #[inline]
 pub fn session(handle: Handle) -> Outcome<Arc<Session>> {
     CLIENTS.with(handle, |session| session.clone()).ok_or_else(invalid)
+}
+
+/// For `work` that does not wait.
+#[inline(always)]
+pub fn with_session<T>(handle: Handle, work: impl FnOnce(&Session) -> Outcome<T>) -> Outcome<T> {
+    CLIENTS.with(handle, |session| work(session)).unwrap_or_else(|| Err(invalid()))
 }
 
 pub fn invalid() -> super::error::Error {
@@ -70,11 +81,11 @@ impl Session {
         self.definitions.knows(name).then(|| self.definitions.types.get(name)).ok_or_else(unknown)
     }
 
-    /// Checks that one of the group's `lists` has the type.
-    pub fn permit<const N: usize>(&self, lists: [&Vec<String>; N], name: &str) -> Outcome<()> {
+    /// Checks that the group has the permission that is needed for the type `name`.
+    pub fn permit(&self, has_permission: bool, name: &str) -> Outcome<()> {
         let refusal =
             || Code::NoPermission.because(format_args!("the group {} may not do that with {name}", self.group_name));
-        lists.into_iter().flatten().any(|allowed| names::covers(allowed, name)).then_some(()).ok_or_else(refusal)
+        has_permission.then_some(()).ok_or_else(refusal)
     }
 }
 
@@ -88,6 +99,7 @@ fn connect(host: &str) -> Outcome<Client> {
     })?;
     let mut options = Options::default();
     (options.dispatcher, options.reconnect_for) = (Some(callbacks::dispatcher()?.clone()), Duration::ZERO);
+    options.binary = true;
     Ok(Client::connect_with(Tcp(place), options)?)
 }
 
@@ -147,10 +159,12 @@ fn open(
             group,
             group_name: group_name.into(),
             publisher: noted("publisher").map_or_else(random, String::from),
+            types: Default::default(),
             subscriptions: Mutex::new(Subscriptions::of_note(note)),
             unacknowledged: Mutex::default(),
             bell: Bell(word),
             waker: Arc::new(Bell(word)).into(),
+            is_closed: false.into(),
             process: std::process::id(),
         })
     });
@@ -206,6 +220,7 @@ extern "C" fn awReconnectBrokerClient(
 /// The handle is gone even if the broker cannot be told.
 fn close(client: Handle, destroys: bool) -> Outcome<()> {
     let session = CLIENTS.remove(client).ok_or_else(invalid)?;
+    session.is_closed.store(true, Relaxed);
     session.client.cancel_callbacks();
     let deleted =
         session.durable_name().filter(|_| destroys).map(|name| session.client.delete_durable(&name)).transpose();
@@ -239,7 +254,7 @@ extern "C" fn awInitForThreads() -> Handle {
 
 fn can(client: Handle, name: Text<'_>, list: fn(&Group) -> &Vec<String>) -> Outcome<super::Boolean> {
     let (session, name) = (session(client)?, text(name, Code::UnknownEventType)?);
-    session.definition(name).map(|_| session.permit([list(&session.group)], name).is_ok().into())
+    session.definition(name).map(|_| covers(list(&session.group), name).into())
 }
 
 #[unsafe(no_mangle)]

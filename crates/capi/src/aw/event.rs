@@ -5,32 +5,45 @@ use std::ffi::{c_char, c_int};
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
-use bellwire_aw::{EventType, Shape, names};
+use bellwire_aw::{Shape, names};
 use bellwire_client::Message;
-use bellwire_core::value::Value;
+use bellwire_core::value::{Value, binary};
 use smallvec::SmallVec;
 
-use super::clients::{Session, session};
+use super::clients::{Session, with_session};
 use super::envelope::{Envelope, PUBLISHER_HEADER};
 use super::error::{Code, Outcome, run, run_or};
 use super::subscriptions::DELIVERED;
+use super::types::Type;
 use super::{allocated, give, natural, required, text};
 use crate::ffi::{self, Out, Text};
 use crate::handles::{Handle, Table};
 
 pub static EVENTS: Table<Event> = Table::new(2);
 
+/// Room for most events' fields.
+const USUAL_BYTES: usize = 128;
+
 /// One that was received is decoded only as far as it is asked about.
 #[derive(Clone, Default)]
 pub struct Event {
-    name: String,
-    pub definition: Option<Arc<EventType>>,
-    body: Option<Value>,
-    envelope: Option<Envelope>,
+    /// One that was received has it only if it is defined.
+    pub of: Option<Arc<Type>>,
+    pub body: Body,
+    pub envelope: Option<Envelope>,
     pub message: Option<Message>,
     ids: SmallVec<[c_int; 2]>,
     pub publish_number: u64,
     pub receipt_number: u64,
+}
+
+/// Fields stay as they travel, until the program looks inside a struct or a sequence.
+#[derive(Clone, Default)]
+pub enum Body {
+    #[default]
+    InMessage,
+    Binary(Vec<u8>),
+    Tree(Value),
 }
 
 #[inline]
@@ -41,26 +54,36 @@ pub fn with_event<T>(handle: Handle, work: impl FnOnce(&mut Event) -> Outcome<T>
 }
 
 impl Event {
-    /// With a `session`, it has the fields of its type's definition.
-    pub fn new(session: Option<&Session>, name: &str) -> Outcome<Self> {
-        if !names::is_type(name) {
-            return Err(Code::InvalidEventTypeName.because(format_args!("{name:?} is no event type's name")));
-        }
-        let definition = session.map(|session| session.definition(name)).transpose()?.flatten().cloned();
-        Ok(Self { name: name.into(), definition, ..Self::default() })
+    #[inline(always)]
+    pub fn new(of: Arc<Type>) -> Self {
+        let mut record = Vec::with_capacity(USUAL_BYTES + of.blank.len());
+        record.extend_from_slice(&of.blank);
+        Self { of: Some(of), body: Body::Binary(record), ..Self::default() }
     }
 
-    pub fn received(session: &Session, message: Message) -> Self {
-        let ids = message.subscription_ids().iter().filter(|&&id| id != DELIVERED).map(|id| id.cast_signed()).collect();
-        let mut event = Self { message: Some(message), ids, ..Self::default() };
-        if !session.definitions.types.is_empty() {
-            event.definition = session.definitions.types.get(&*event.name()).cloned();
-        }
+    pub fn received(session: &Session, message: &Message) -> Self {
+        let mut event = Self::default();
+        event.receive(session, message);
         event
     }
 
+    /// Fills in an empty one. It is large, so it is made where it will stay.
+    #[inline]
+    pub fn receive(&mut self, session: &Session, message: &Message) {
+        for &id in message.subscription_ids().iter().filter(|&&id| id != DELIVERED) {
+            self.ids.push(id.cast_signed());
+        }
+        self.message = Some(message.clone());
+        if !session.definitions.types.is_empty() {
+            self.of = session.type_on(&message.subject()).or_else(|| session.type_named(&self.name()).ok());
+        }
+    }
+
     pub fn name(&self) -> Cow<'_, str> {
-        let Some(subject) = self.message.as_ref().map(Message::subject) else { return self.name.as_str().into() };
+        if let Some(of) = &self.of {
+            return of.name.as_str().into();
+        }
+        let subject = self.message.as_ref().map(Message::subject).unwrap_or_default();
         let delivered = || subject.splitn(3, '.').last().unwrap_or_default();
         names::type_of(subject.strip_prefix(names::SUBJECT_PREFIX).unwrap_or_else(delivered)).into()
     }
@@ -74,25 +97,39 @@ impl Event {
         self.message.as_ref().is_some_and(|message| message.header(PUBLISHER_HEADER).is_none())
     }
 
-    /// Its fields, and their definition.
+    pub fn shape(&self) -> Option<&Shape> {
+        self.of.as_ref()?.shape()
+    }
+
+    /// Its fields, while they are in the binary form.
+    #[inline]
+    pub fn record(&self) -> Option<&[u8]> {
+        match &self.body {
+            Body::InMessage => self.message.as_ref()?.binary(),
+            Body::Binary(record) => Some(record),
+            Body::Tree(_) => None,
+        }
+    }
+
+    /// Its fields as a tree, and their definition.
     pub fn body(&mut self) -> Outcome<(&mut Value, Option<&Shape>)> {
-        let shape = self.definition.as_ref().map(|definition| &definition.fields);
-        let body = match (&mut self.body, &self.message) {
-            (Some(body), _) => body,
-            (body, None) => body.insert(shape.map_or_else(|| Value::Fields(Vec::with_capacity(4)), Shape::blank)),
-            (body, Some(message)) => {
-                body.insert(match message.value().map_err(|error| Code::Format.because(error))? {
-                    fields @ Value::Fields(_) => fields,
-                    other => Value::fields([("body", other)]),
-                })
-            }
+        let decoded = match (&self.body, &self.message) {
+            (Body::Binary(record), _) => Some(binary::decode(record)),
+            (Body::InMessage, message) => message.as_ref().map(Message::value),
+            (Body::Tree(_), _) => None,
         };
-        Ok((body, shape))
+        match decoded.transpose().map_err(|error| Code::Format.because(error))? {
+            Some(fields @ Value::Fields(_)) => self.body = Body::Tree(fields),
+            Some(other) => self.body = Body::Tree(Value::fields([("body", other)])),
+            None => {}
+        }
+        let Body::Tree(tree) = &mut self.body else { unreachable!("an event has a body or a message") };
+        Ok((tree, self.of.as_ref().and_then(|of| of.shape())))
     }
 
     /// The same, once [`body`](Self::body) has succeeded.
-    pub fn decoded(&self) -> (&Value, Option<&Shape>) {
-        (self.body.as_ref().unwrap_or(&Value::Null), self.definition.as_ref().map(|definition| &definition.fields))
+    pub fn tree(&self) -> &Value {
+        if let Body::Tree(tree) = &self.body { tree } else { &Value::Null }
     }
 
     pub fn envelope(&mut self) -> &mut Envelope {
@@ -104,15 +141,16 @@ impl Event {
 extern "C" fn awNewBrokerEvent(client: Handle, name: Text<'_>, event: Out<'_, Handle>) -> Handle {
     run(|| {
         give(event, || {
-            let (session, name) = (
-                (client != Handle::default()).then(|| session(client)).transpose()?,
-                text(name, Code::InvalidEventTypeName)?,
-            );
-            let event = Event::new(session.as_deref(), name)?;
-            session
-                .map(|session| session.permit([&session.group.publish, &session.group.subscribe], name))
-                .transpose()?;
-            Ok(EVENTS.insert(event))
+            let name = || text(name, Code::InvalidEventTypeName);
+            let of = if client == Handle::default() {
+                Type::named(name()?)?.into()
+            } else {
+                with_session(client, |session| {
+                    let of = session.type_named(name()?)?;
+                    session.permit(of.may_publish || of.may_subscribe, &of.name).map(|()| of)
+                })?
+            };
+            Ok(EVENTS.insert_with(|_, _| Event::new(of)))
         })
     })
 }
@@ -124,14 +162,14 @@ extern "C" fn awCopyEvent(event: Handle) -> Handle {
 
 #[unsafe(no_mangle)]
 extern "C" fn awDeleteEvent(event: Handle) {
-    EVENTS.remove(event);
+    EVENTS.delete(event);
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn awClearEvent(event: Handle) -> Handle {
     run(|| {
         with_event(event, |event| {
-            *event = Event { name: event.name().into(), definition: event.definition.take(), ..Event::default() };
+            *event = Event::new(event.of.take().unwrap_or_else(|| Type::bare(&event.name()).into()));
             Ok(())
         })
     })

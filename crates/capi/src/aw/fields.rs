@@ -7,12 +7,12 @@ use bellwire_aw::{Scalar, Shape};
 use bellwire_core::value::{Kind, Value};
 
 use super::error::{Code, Outcome, run};
-use super::event::{Event, with_event};
+use super::event::{EVENTS, Event, with_event};
 use super::items::{Flag, Item, Letter, Narrow, Wide};
 use super::numbers::Date;
 use super::paths::{self, ITEMS_MAX, Step, mismatch, not_found, sequence_of};
 use super::{allocated, envelope, give, natural, required, text};
-use crate::ffi::{self, Array, Out, Text};
+use crate::ffi::{self, Array, Out, Text, guard};
 use crate::handles::Handle;
 
 fn with_field<T>(event: Handle, name: Text<'_>, work: impl FnOnce(&mut Event, &str) -> Outcome<T>) -> Outcome<T> {
@@ -20,7 +20,7 @@ fn with_field<T>(event: Handle, name: Text<'_>, work: impl FnOnce(&mut Event, &s
 }
 
 /// The string functions work on Unicode strings too.
-fn suits(shape: &Shape, scalar: Scalar) -> bool {
+pub fn suits(shape: &Shape, scalar: Scalar) -> bool {
     matches!(shape, &Shape::Scalar(own) if own == scalar || (own, scalar) == (Scalar::UnicodeString, Scalar::String))
 }
 
@@ -41,7 +41,7 @@ impl Event {
         }
         let path = paths::parse(name)?;
         self.body()?;
-        let (body, shape) = self.decoded();
+        let (body, shape) = (self.tree(), self.shape());
         let shape = shape.map(|shape| paths::shape_at(shape, &path)).transpose()?;
         if !shape.is_none_or(check) {
             return Err(mismatch());
@@ -176,7 +176,26 @@ fn item<T: Item>(value: &Value, converts: &dyn Fn() -> bool, tail: &mut Vec<u8>)
     T::of(&value, tail).ok_or_else(|| Code::FieldTypeMismatch.because("the value has no form in that C type"))
 }
 
-fn get<T: Item>(event: Handle, name: Text<'_>, out: Out<'_, T>) -> Outcome<()> {
+#[inline(always)]
+fn get<T: Item>(event: Handle, name: Text<'_>, mut out: Out<'_, T>) -> Handle {
+    let direct =
+        || EVENTS.with(event, |event| Some(_ = out.as_mut()?.write(event.get_directly(name.bytes()?)?))).flatten();
+    if guard(direct).flatten().is_some() { Handle::default() } else { run(|| get_in_tree(event, name, out)) }
+}
+
+#[inline(always)]
+fn set<T: Item>(event: Handle, name: Text<'_>, item: T) -> Handle {
+    let direct = || EVENTS.with(event, |event| event.set_directly(name.bytes()?, item)).flatten();
+    if guard(direct).flatten().is_some() { Handle::default() } else { run(|| set_in_tree(event, name, item)) }
+}
+
+#[inline(never)]
+fn set_in_tree<T: Item>(event: Handle, name: Text<'_>, item: T) -> Outcome<()> {
+    with_field(event, name, |event, name| event.set(name, T::SCALAR, item.value()?))
+}
+
+#[inline(never)]
+fn get_in_tree<T: Item>(event: Handle, name: Text<'_>, out: Out<'_, T>) -> Outcome<()> {
     let read = |value: &Value, converts: &dyn Fn() -> bool| {
         let mut tail = Vec::new();
         item::<T>(value, converts, &mut tail)?.alone(&tail)
@@ -232,12 +251,12 @@ macro_rules! accessors {
     ($($type:ty: $get:ident $set:ident $get_items:ident $set_items:ident;)*) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $get(event: Handle, name: Text<'_>, out: Out<'_, $type>) -> Handle {
-            run(|| get(event, name, out))
+            get(event, name, out)
         }
 
         #[unsafe(no_mangle)]
         extern "C" fn $set(event: Handle, name: Text<'_>, item: $type) -> Handle {
-            run(|| with_field(event, name, |event, name| event.set(name, <$type>::SCALAR, item.value()?)))
+            set(event, name, item)
         }
 
         #[unsafe(no_mangle)]

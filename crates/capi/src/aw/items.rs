@@ -19,6 +19,16 @@ pub trait Item: Copy {
     /// `value` is one of the scalar's own. A string goes into `tail`, and is given as its offset there.
     fn of(value: &Value, tail: &mut Vec<u8>) -> Option<Self>;
 
+    /// Gives `work` its bytes in the binary form, if it has them at hand.
+    fn with_bytes(self, _work: impl FnOnce(&[u8]) -> Option<()>) -> Option<()> {
+        None
+    }
+
+    /// The reverse. A string gets a block of its own.
+    fn of_bytes(_bytes: &[u8]) -> Option<Self> {
+        None
+    }
+
     /// The item once the tail is at this address.
     fn settle(self, _tail: *mut u8) -> Self {
         self
@@ -50,6 +60,14 @@ macro_rules! numbers {
             fn of(value: &Value, _: &mut Vec<u8>) -> Option<Self> {
                 if let Value::$variant(number) = value { Some(*number) } else { None }
             }
+
+            fn with_bytes(self, work: impl FnOnce(&[u8]) -> Option<()>) -> Option<()> {
+                work(&self.to_le_bytes())
+            }
+
+            fn of_bytes(bytes: &[u8]) -> Option<Self> {
+                bytes.try_into().ok().map(Self::from_le_bytes)
+            }
         }
     )*};
 }
@@ -69,6 +87,14 @@ impl Item for Flag {
 
     fn of(value: &Value, _: &mut Vec<u8>) -> Option<Self> {
         Some(Self((*value == Value::Bool(true)).into()))
+    }
+
+    fn with_bytes(self, work: impl FnOnce(&[u8]) -> Option<()>) -> Option<()> {
+        work(&[self.0.min(1)])
+    }
+
+    fn of_bytes(bytes: &[u8]) -> Option<Self> {
+        Some(Self((bytes != [0]).into()))
     }
 }
 
@@ -106,12 +132,18 @@ impl Item for Date {
 #[repr(transparent)]
 pub struct Narrow(*mut u8);
 
+impl Narrow {
+    fn bytes(&self) -> Option<&[u8]> {
+        // SAFETY: it is a string.
+        (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0.cast()) }.to_bytes())
+    }
+}
+
 impl Item for Narrow {
     const SCALAR: Scalar = Scalar::String;
 
     fn value(self) -> Outcome<Value> {
-        // SAFETY: it is a string.
-        let bytes = unsafe { CStr::from_ptr(required(std::ptr::NonNull::new(self.0))?.as_ptr().cast()) }.to_bytes();
+        let bytes = required(self.bytes())?;
         Ok(str::from_utf8(bytes).map_or_else(|_| Value::Bytes(bytes.into()), Value::from))
     }
 
@@ -122,6 +154,14 @@ impl Item for Narrow {
         tail.extend_from_slice(bytes);
         tail.push(0);
         (!bytes.contains(&0)).then_some(offset)
+    }
+
+    fn with_bytes(self, work: impl FnOnce(&[u8]) -> Option<()>) -> Option<()> {
+        self.bytes().filter(|bytes| bytes.is_ascii() || str::from_utf8(bytes).is_ok()).and_then(work)
+    }
+
+    fn of_bytes(bytes: &[u8]) -> Option<Self> {
+        memchr::memchr(0, bytes).is_none().then(|| ffi::string(bytes))?.map(|text| Self(text.cast()))
     }
 
     fn settle(self, tail: *mut u8) -> Self {

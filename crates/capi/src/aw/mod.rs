@@ -1,9 +1,10 @@
 //! The functions of `aweb.h`, on the Rust client.
 //!
-//! An event is JSON with its exact types, on `aw.<type>`. Its envelope is in `Bellwire-` headers.
+//! An event is a record in the binary form, on `aw.<type>`. Its envelope is in `Bellwire-` headers.
 
 mod callbacks;
 mod clients;
+mod direct;
 mod envelope;
 mod error;
 mod event;
@@ -15,6 +16,7 @@ mod receiving;
 mod replies;
 mod sending;
 mod subscriptions;
+mod types;
 
 use std::ffi::c_int;
 use std::time::Duration;

@@ -45,21 +45,21 @@ pub struct Unacknowledged {
 }
 
 impl Session {
-    /// The event for a message that the program is about to get. A volatile one leaves its queue now.
-    pub fn take(&self, message: &Message) -> Event {
-        let mut event = Event::received(self, message.clone());
-        let Some(number) = message.number() else { return event };
+    /// Makes an empty `event` that of a message which the program is about to get. A volatile one leaves its queue now.
+    #[inline]
+    pub fn take(&self, message: &Message, event: &mut Event) {
+        event.receive(self, message);
+        let Some(number) = message.number() else { return };
         if !self.group.guaranteed || !self.definitions.is_guaranteed(&event.name()) {
             // If that fails, it comes again.
             let _ = self.client.acknowledge(message);
-            return event;
+            return;
         }
         event.receipt_number = number;
         let mut unacknowledged = self.unacknowledged.lock();
         if unacknowledged.back().is_none_or(|last| last.number != number) {
             unacknowledged.push_back(Unacknowledged { number, message: message.clone(), is_refused: false });
         }
-        event
     }
 
     /// Zero means all. It returns how many there were.
@@ -110,7 +110,11 @@ impl Session {
                 .into_iter()
                 .chain(std::iter::from_fn(ready))
                 .take(most)
-                .map(|message| self.take(&message))
+                .map(|message| {
+                    let mut event = Event::default();
+                    self.take(&message, &mut event);
+                    event
+                })
                 .collect())
         })
     }

@@ -14,6 +14,7 @@ use super::error::{Code, Outcome, run, run_or};
 use super::event::{Event, with_event};
 use super::receiving::give_events;
 use super::sending::{Destination, destination};
+use super::types::Type;
 use super::{Boolean, natural, required, text, timeout};
 use crate::ffi::{Array, Out, Text};
 use crate::handles::Handle;
@@ -47,11 +48,11 @@ fn ask(client: Handle, to: Destination<'_>, request: Handle, timeout: Duration) 
     })?;
     session.client.on_tag(tag, false, move |_, message| {
         let Ok(session) = super::clients::session(client) else { return false };
-        let event = Event::received(&session, message.clone());
+        let event = Event::received(&session, message);
         // The request has the tag too, and may come back through a subscription.
         !event.is_delivered() || sender.send(event).is_ok()
     })?;
-    let replies = session.send([Ok(prepared)].into_iter()).and_then(|()| collect(&session, &receiver, timeout));
+    let replies = session.send(&[prepared]).and_then(|()| collect(&session, &receiver, timeout));
     session.client.cancel_tag_callback(tag);
     replies
 }
@@ -85,7 +86,7 @@ fn reply(client: Handle, request: Handle, replies: Vec<Event>, is_null: bool, is
     let to =
         id.as_ref().and_then(Value::as_text).map(Destination::Client).or(subject.as_deref().map(Destination::Subject));
     let to = to.ok_or_else(|| Code::InvalidEvent.because("the request has no publisher to reply to"))?;
-    session.send(replies.into_iter().zip(1..).map(|(mut reply, number)| {
+    let prepared = replies.into_iter().zip(1..).map(|(mut reply, number)| {
         let [this, last] = if is_null { [-1; 2] } else { [number, count] }.map(|number| Some(number.into()));
         let fields = [
             ("tag", asked.get("tag")),
@@ -95,11 +96,12 @@ fn reply(client: Handle, request: Handle, replies: Vec<Event>, is_null: bool, is
         ];
         fields.into_iter().try_for_each(|(name, value)| reply.envelope().set(name, value))?;
         session.prepare(&mut reply, to)
-    }))
+    });
+    session.send(&prepared.collect::<Outcome<Vec<_>>>()?)
 }
 
 fn empty(name: &str, number: i64) -> Outcome<Vec<Event>> {
-    let mut event = Event::new(None, name)?;
+    let mut event = Event::new(Type::named(name)?.into());
     event.publish_number = natural(number)?;
     Ok(vec![event])
 }

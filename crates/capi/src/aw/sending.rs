@@ -1,17 +1,21 @@
 //! Publishing and delivering.
 
-use std::cell::RefCell;
+use std::borrow::Cow;
+use std::cell::Cell;
 use std::ffi::c_int;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use bellwire_aw::names;
 use bellwire_client::Outgoing;
-use smallvec::SmallVec;
+use bellwire_core::value::{Value, binary};
 
 use super::clients::{Session, session};
-use super::envelope::{DESTINATION_HEADER, PUBLISHER_HEADER, TIME_HEADER, header_text};
+use super::envelope::{DESTINATION_HEADER, Envelope, PUBLISHER_HEADER, TIME_HEADER, header_text};
 use super::error::{Code, Outcome, run};
 use super::event::{Event, with_event};
 use super::subscriptions::delivery_prefix;
+use super::types::Type;
 use super::{PATIENCE, give, natural, required, text};
 use crate::ffi::{Array, Out, Text};
 use crate::handles::Handle;
@@ -24,77 +28,110 @@ pub enum Destination<'a> {
     Subject(&'a str),
 }
 
-/// An event that has passed every check.
-pub struct Prepared {
-    subject: String,
-    message: Outgoing<'static>,
-    is_guaranteed: bool,
+/// An event that has passed every check but its size. It is a copy, so that sending it does not hold the program's.
+pub struct Prepared<'a> {
+    to: Destination<'a>,
+    of: Arc<Type>,
+    record: Vec<u8>,
+    envelope: Option<Envelope>,
+    number: u64,
 }
 
-/// Adds the time, whose text is made once in each millisecond.
-fn stamped(message: Outgoing<'static>) -> Outgoing<'static> {
-    thread_local! {
-        static LATEST: RefCell<(i64, String)> = RefCell::default();
-    }
-    let (now, mut message) = (jiff::Timestamp::now(), Some(message));
-    let mut stamp = |latest: &mut (i64, String)| {
-        if latest.0 != now.as_millisecond() {
-            *latest = (now.as_millisecond(), format!("{now:.3}"));
-        }
-        message.take().unwrap_or_default().header(TIME_HEADER, &latest.1)
-    };
-    LATEST.try_with(|latest| stamp(&mut latest.borrow_mut())).unwrap_or_else(|_| stamp(&mut Default::default()))
+/// The headers that all of a client's events share within one millisecond.
+struct Stamp {
+    made_for: (Handle, u128),
+    message: Outgoing<'static>,
+}
+
+thread_local! {
+    static STAMP: Cell<Option<Box<Stamp>>> = const { Cell::new(None) };
 }
 
 impl Session {
-    pub fn prepare(&self, event: &mut Event, to: Destination<'_>) -> Outcome<Prepared> {
-        event.body()?;
-        let (name, (body, _)) = (event.name(), event.decoded());
-        let definition = self.definition(&name)?;
-        self.permit([&self.group.publish], &name)?;
-        let mut message = match definition
-            .filter(|&known| event.message.is_some() || event.definition.as_ref() != Some(known))
-        {
-            Some(known) => Outgoing::typed(&known.fields.fit(body).map_err(|error| Code::InvalidEvent.because(error))?),
-            None => Outgoing::typed(body),
+    #[inline]
+    pub fn prepare<'a>(&self, event: &mut Event, to: Destination<'a>) -> Outcome<Prepared<'a>> {
+        let own = event.of.clone().filter(|of| of.client == self.handle);
+        let was_checked = own.is_some() && event.message.is_none();
+        let of = own.map_or_else(|| self.type_named(&event.name()), Ok)?;
+        self.permit(of.may_publish, &of.name)?;
+        let record = match (event.record(), of.shape().filter(|_| !was_checked)) {
+            (Some(record), None) => record.to_vec(),
+            (_, None) => encode(event.body()?.0),
+            (_, Some(shape)) => encode(&shape.fit(event.body()?.0).map_err(|error| Code::InvalidEvent.because(error))?),
         };
-        message = stamped(message.header(PUBLISHER_HEADER, &self.id_text));
-        let subject = match to {
-            Destination::Subscribers => names::subject(names::SUBJECT_PREFIX, &name),
-            Destination::Client(id) if names::is_client(id) => {
-                message = message.header(DESTINATION_HEADER, &header_text(id.as_bytes()));
-                names::subject(&delivery_prefix(id), &name)
-            }
+        if let Destination::Client(id) = to
+            && !names::is_client(id)
+        {
+            return Err(Code::InvalidClientId.because(format_args!("{id:?} is no client's id")));
+        }
+        let envelope = (event.envelope.is_some() || event.message.is_some()).then(|| event.envelope().clone());
+        Ok(Prepared { to, of, record, envelope, number: event.publish_number })
+    }
+
+    /// Gives `work` the event's subject and message.
+    #[inline]
+    fn with_message<T>(&self, event: &Prepared<'_>, work: impl FnOnce(&str, Outgoing<'_>) -> T) -> T {
+        let stamp = self.stamp();
+        let mut message = stamp.message.with_body(&event.record);
+        let subject = match event.to {
+            Destination::Subscribers => Cow::Borrowed(&*event.of.subject),
             Destination::Client(id) => {
-                return Err(Code::InvalidClientId.because(format_args!("{id:?} is no client's id")));
+                message = message.header(DESTINATION_HEADER, &header_text(id.as_bytes()));
+                names::subject(&delivery_prefix(id), &event.of.name).into()
             }
             Destination::Subject(subject) => subject.into(),
         };
-        if let Some(known) = definition.filter(|known| !known.time_to_live.is_zero()) {
+        if let Some(known) = event.of.definition.as_ref().filter(|known| !known.time_to_live.is_zero()) {
             message = message.time_to_live(known.time_to_live);
         }
-        if event.publish_number > 0 {
-            message = message.sequence(&self.publisher, event.publish_number);
+        if event.number > 0 {
+            message = message.sequence(&self.publisher, event.number);
         }
-        let is_guaranteed = self.definitions.is_guaranteed(&name);
-        Ok(Prepared { subject, message: event.envelope().write(message), is_guaranteed })
+        if let Some(envelope) = &event.envelope {
+            message = envelope.write(message);
+        }
+        let outcome = work(&subject, message);
+        let _ = STAMP.try_with(|kept| kept.set(Some(stamp)));
+        outcome
+    }
+
+    #[inline]
+    fn stamp(&self) -> Box<Stamp> {
+        let (now, kept) = (SystemTime::now(), STAMP.try_with(Cell::take).ok().flatten());
+        let made_for = (self.handle, now.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis());
+        kept.filter(|stamp| stamp.made_for == made_for).unwrap_or_else(|| {
+            let time = format!("{:.3}", jiff::Timestamp::try_from(now).unwrap_or_default());
+            let message = Outgoing::binary(&[]).header(PUBLISHER_HEADER, &self.id_text).header(TIME_HEADER, &time);
+            Box::new(Stamp { made_for, message })
+        })
     }
 
     /// Sends all of `events` or none. If any is guaranteed, they are stored when it returns.
-    pub fn send(&self, events: impl Iterator<Item = Outcome<Prepared>>) -> Outcome<()> {
-        let events = events.collect::<Outcome<SmallVec<[_; 1]>>>()?;
+    #[inline]
+    pub fn send(&self, events: &[Prepared<'_>]) -> Outcome<()> {
         if events.len() > 1 {
-            events.iter().try_for_each(|event| self.client.check_size(&event.message))?;
+            events
+                .iter()
+                .try_for_each(|event| self.with_message(event, |_, message| self.client.check_size(&message)))?;
         }
-        let waits = events.iter().any(|event| event.is_guaranteed);
-        events.into_iter().try_for_each(|event| self.client.publish(&event.subject, event.message))?;
-        Ok(if waits { self.client.flush(PATIENCE) } else { Ok(()) }?)
+        for event in events {
+            self.with_message(event, |subject, message| self.client.publish(subject, message))?;
+        }
+        Ok(if events.iter().any(|event| event.of.is_guaranteed) { self.client.flush(PATIENCE) } else { Ok(()) }?)
     }
+}
+
+fn encode(tree: &Value) -> Vec<u8> {
+    if let Value::Fields(fields) = tree { binary::encode(fields) } else { Vec::new() }
 }
 
 fn send(client: Handle, to: Destination<'_>, events: &[Handle]) -> Outcome<()> {
     let session = session(client)?;
-    session.send(events.iter().map(|&event| with_event(event, |event| session.prepare(event, to))))
+    let prepare = |&event| with_event(event, |event| session.prepare(event, to));
+    match events {
+        [event] => session.send(&[prepare(event)?]),
+        _ => session.send(&events.iter().map(prepare).collect::<Outcome<Vec<_>>>()?),
+    }
 }
 
 pub fn destination(id: Text<'_>) -> Outcome<Destination<'_>> {

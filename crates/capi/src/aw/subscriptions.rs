@@ -113,7 +113,7 @@ impl Session {
             return Err(Code::InvalidSubscription.because(format_args!("{name:?} is no event type or wildcard")));
         }
         if !name.ends_with('*') {
-            self.definition(name).and_then(|_| self.permit([&self.group.subscribe], name))?;
+            self.definition(name).and_then(|_| self.permit(super::types::covers(&self.group.subscribe, name), name))?;
         }
         (!filter.is_empty())
             .then(|| Filter::new(filter))

@@ -1,5 +1,6 @@
 //! The one typed tree. Each body format converts to and from it, so no protocol knows another.
 
+pub mod binary;
 mod json;
 mod kind;
 mod signature;

@@ -50,6 +50,60 @@ fn json_and_its_signature_restore_any_value_exactly() {
 }
 
 #[test]
+fn the_binary_form_restores_any_value_and_replaces_one_field_in_place() {
+    for seed in 0..5_000 {
+        let random = &mut Rng::with_seed(seed);
+        let long = Value::Text("x".repeat(random.usize(250..260)));
+        let mut fields =
+            vec![("a".into(), random_value(random, 3)), ("b".into(), long), ("c".into(), random_value(random, 3))];
+        let mut record = binary::encode(&fields);
+        let text = "y".repeat(random.usize(250..260));
+        assert_eq!(binary::set(&mut record, b"b", Kind::I32, &[0; 4]), None);
+        binary::set(&mut record, b"b", Kind::Text, text.as_bytes()).unwrap();
+        binary::set(&mut record, b"d", Kind::I16, &[1, 1]).unwrap();
+        assert_eq!(
+            [Kind::Text, Kind::Bytes].map(|kind| binary::get(&record, b"b", kind)),
+            [Some(text.as_bytes()), None]
+        );
+        fields[1].1 = text.into();
+        fields.push(("d".into(), 257_i16.into()));
+        assert_eq!(
+            format!("{:?}", binary::decode(&record).unwrap()),
+            format!("{:?}", Value::Fields(fields)),
+            "seed {seed}"
+        );
+
+        let place = random.usize(..record.len());
+        record[place] = random.u8(..);
+        if let Ok(damaged) = binary::decode(&record) {
+            assert!(plain(&damaged.to_string(), &damaged.signature().unwrap_or_default()).is_ok(), "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn the_binary_form_is_fixed_and_refuses_what_is_not_in_it() {
+    let fields = [
+        ("n".into(), (-2_i32).into()),
+        ("t".into(), Value::Time("2027-01-02".into())),
+        ("l".into(), vec![true.into()].into()),
+    ];
+    assert_eq!(
+        binary::encode(&fields),
+        b"\x01n\x04\xFE\xFF\xFF\xFF\x01t\x83\x0A2027-01-02\x01l\x84\xFF\x02\0\0\0\x01\x01"
+    );
+    let deep = (0..600).fold(Value::Null, |inner, _| vec![inner].into());
+    let refused = [
+        &b"\x01n\x04\0"[..],
+        b"\x01n\x80\x01\xFF",
+        b"\x01n\x82\x031,2",
+        b"\x01n\x90\0",
+        &binary::encode(&[("d".into(), deep)]),
+    ];
+    assert!(refused.iter().all(|record| binary::decode(record).is_err()));
+}
+
+#[test]
 fn json_is_plain_and_the_signature_names_only_what_json_would_lose() {
     let value = Value::fields([
         ("id", 7_u32.into()),

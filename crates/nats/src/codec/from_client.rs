@@ -1,3 +1,4 @@
+use super::shortcut::{self, Message};
 use super::{ARGUMENT_BYTES_MAX, Frame, Parsed, Violation, frame, line, size, words};
 
 /// What a client sends.
@@ -57,8 +58,8 @@ impl<'a> ClientOp<'a> {
     /// Parses the operation at the start of `input`.
     #[inline(always)]
     pub fn parse(input: &'a [u8], payload_bytes_max: usize) -> Parsed<Self> {
-        match plain_publish(input, payload_bytes_max) {
-            Some((frame, length)) => Ok(Some((Self::Publish(frame, false), length))),
+        match shortcut::message(input, b"PUB ", payload_bytes_max) {
+            Some(Message { frame, with_headers, length, .. }) => Ok(Some((Self::Publish(frame, with_headers), length))),
             None => Self::parse_any(input, payload_bytes_max),
         }
     }
@@ -106,29 +107,4 @@ impl<'a> ClientOp<'a> {
         output.extend(words.join(&b' '));
         output.extend_from_slice(b"\r\n");
     }
-}
-
-/// Nearly all traffic is a whole `PUB subject size`, spelled just so. Reading that in one pass
-/// takes a third of the time. Anything else, faults included, is left to the general parser.
-#[inline(always)]
-fn plain_publish(input: &[u8], payload_bytes_max: usize) -> Option<(Frame<'_>, usize)> {
-    let line = input.strip_prefix(b"PUB ")?;
-    let (subject, rest) =
-        line.split_at(first_blank(line).filter(|length| (1..ARGUMENT_BYTES_MAX - 16).contains(length))?);
-    let rest = rest.strip_prefix(b" ")?;
-    let (digits, rest) = rest.split_at(first_blank(rest).filter(|&length| length > 0)?);
-    let (body, rest) =
-        rest.strip_prefix(b"\r\n")?.split_at_checked(size(digits).filter(|&size| size <= payload_bytes_max)?)?;
-    Some((Frame { subject, body, ..Frame::default() }, input.len() - rest.strip_prefix(b"\r\n")?.len()))
-}
-
-/// The place of the first space or control character, looking at eight bytes at a time.
-#[inline(always)]
-fn first_blank(bytes: &[u8]) -> Option<usize> {
-    const EACH: u64 = u64::MAX / 0xFF;
-    bytes.as_chunks().0.iter().enumerate().find_map(|(index, &eight)| {
-        let word = u64::from_le_bytes(eight);
-        let blanks = word.wrapping_sub(EACH * 0x21) & !word & (EACH * 0x80);
-        (blanks != 0).then(|| 8 * index + blanks.trailing_zeros() as usize / 8)
-    })
 }

@@ -1,3 +1,4 @@
+use super::shortcut::{self, Message};
 use super::{Frame, Parsed, Violation, frame, line, words};
 
 /// A cluster's `INFO` lists its servers, so its line can be long.
@@ -42,8 +43,15 @@ const VERBS: [(&[u8], Verb); 7] = [
 
 impl<'a> ServerOp<'a> {
     /// Parses the operation at the start of `input`.
-    #[inline]
+    #[inline(always)]
     pub fn parse(input: &'a [u8]) -> Parsed<Self> {
+        match shortcut::message(input, b"MSG ", PAYLOAD_BYTES_MAX) {
+            Some(Message { frame, sid, length, .. }) => Ok(Some((Self::Message(frame, sid), length))),
+            None => Self::parse_any(input),
+        }
+    }
+
+    pub(super) fn parse_any(input: &'a [u8]) -> Parsed<Self> {
         let Some(((verb, arguments), length)) = line(input, &VERBS, ARGUMENT_BYTES_MAX)? else { return Ok(None) };
         let operation = match verb {
             Verb::Bare(operation) => operation,

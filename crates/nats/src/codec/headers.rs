@@ -8,6 +8,9 @@ pub const VERSION_LINE: &[u8] = b"NATS/1.0\r\n";
 /// Tells a subscriber how many messages its queue had no room for just before this one.
 pub const MISSED_HEADER: &str = "Bellwire-Missed";
 
+/// Comes first among the lines of a body in the [binary form](bellwire_core::value::binary), between peers that have agreed on it.
+pub const BINARY_LINE: &[u8] = b"Bellwire-Type: binary\r\n";
+
 const WHOLE: u8 = 0;
 
 /// The core's form of `block`. `scratch` holds it if it is not a part of the block.
@@ -23,15 +26,15 @@ pub(crate) fn to_core<'a>(block: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8]
     }
 }
 
-/// Writes the block for the core's `headers`, with `extra` lines before them.
-pub(crate) fn write_block(headers: &[u8], extra: &[u8], block: &mut Vec<u8>) {
+/// Writes the block for the core's `headers`, with the `first` and `extra` lines before them.
+pub(crate) fn write_block(headers: &[u8], [first, extra]: [&[u8]; 2], block: &mut Vec<u8>) {
     let parts = match headers {
         [WHOLE, whole @ ..] => match memchr::memchr(b'\n', whole) {
-            Some(end) => [&whole[..=end], extra, &whole[end + 1..], b""],
-            None => [whole, b"", b"", b""],
+            Some(end) => [&whole[..=end], first, extra, &whole[end + 1..], b""],
+            None => [whole, b"", b"", b"", b""],
         },
-        [] if extra.is_empty() => return,
-        lines => [VERSION_LINE, extra, lines, b"\r\n"],
+        [] if first.is_empty() && extra.is_empty() => return,
+        lines => [VERSION_LINE, first, extra, lines, b"\r\n"],
     };
     parts.into_iter().for_each(|part| block.extend_from_slice(part));
 }

@@ -4,6 +4,7 @@
 mod from_client;
 mod from_server;
 pub mod headers;
+mod shortcut;
 
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,9 @@ pub const ARGUMENT_BYTES_MAX: usize = 4096;
 /// A field of `INFO` that marks a Bellwire broker, and of `CONNECT` that asks for each event once,
 /// with all its matching sids between commas.
 pub const BELLWIRE_FIELD: &str = "bellwire";
+
+/// A field of `CONNECT` that asks to send and get bodies marked with [`headers::BINARY_LINE`].
+pub const BINARY_FIELD: &str = "bellwire_binary";
 
 /// An operation and its length, or `None` if it has not all arrived.
 pub type Parsed<T> = Result<Option<(T, usize)>, Violation>;

@@ -52,6 +52,21 @@ fn input_split_anywhere_parses_the_same_even_when_damaged() {
 }
 
 #[test]
+fn the_short_cut_reads_messages_with_headers_as_the_general_parsers_do() {
+    let mut random = fastrand::Rng::with_seed(7);
+    for round in 0..20_000 {
+        let mut damage = |line: &str| {
+            let mut stream = format!("{line} 12 14\r\nNATS/1.0\r\n\r\nhi\r\nPING\r\nPING\r\n").into_bytes();
+            (0..round % 3).for_each(|_| stream[random.usize(..36)] = b" \t\r\n09aH"[random.usize(..8)]);
+            stream
+        };
+        let (published, sent) = (damage("HPUB a.b"), damage("HMSG a.b 7"));
+        assert_eq!(ClientOp::parse(&published, 20), ClientOp::parse_any(&published, 20));
+        assert_eq!(ServerOp::parse(&sent), ServerOp::parse_any(&sent));
+    }
+}
+
+#[test]
 fn limits_hold_to_the_byte_and_before_the_rest_arrives() {
     let subscribe = |length: usize| format!("SUB {} 1", "a".repeat(length - 2)).into_bytes();
     assert_eq!(ClientOp::parse(&subscribe(ARGUMENT_BYTES_MAX), 0), Ok(None));
@@ -84,7 +99,7 @@ fn any_header_block_comes_back_as_sent() {
         b"NATS/1.0\r\n\0\r\n\r\n",
     ] {
         let mut again = Vec::new();
-        headers::write_block(headers::to_core(block, &mut Vec::new()), b"", &mut again);
+        headers::write_block(headers::to_core(block, &mut Vec::new()), [b""; 2], &mut again);
         assert_eq!(again, block);
     }
 }

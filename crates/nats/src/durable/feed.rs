@@ -86,7 +86,7 @@ impl Feed {
         let (line, body) = error_message(&format!("the durable subscriber {} {why}", self.name));
         let (subject, mut block) = (format!("{QUEUE_PREFIX}{}", self.name), Vec::new());
         if former.takes_headers {
-            headers::write_block(line.as_bytes(), b"", &mut block);
+            headers::write_block(line.as_bytes(), [b""; 2], &mut block);
         }
         let frame = Frame { subject: subject.as_bytes(), reply: b"", headers: &block, body: body.as_bytes() };
         frame.write_line(Some(&self.sid), buffer);
