@@ -3,11 +3,12 @@
 import argparse
 import re
 
-from bench import aw, corba, durable, lwes, nats, xmlblaster
+from bench import aw, channels, corba, durable, lwes, nats, xmlblaster
 from bench.harness import Options
 
 SUITES = {
     "corba": corba.run,
+    "channels": channels.run,
     "footprint": corba.footprint,
     "nats": nats.run,
     "embedded": nats.embedded,

@@ -2,6 +2,7 @@
 #
 #   tclsh peer.tcl CHANNEL consume   prints "ready", then each event's value, one to a line
 #   tclsh peer.tcl CHANNEL supply    pushes the values that the omniORB peer calls "common"
+#   tclsh peer.tcl ROOT deploy       finds the factory by name, makes a channel, and pulls what it has pushed
 package require combat
 
 # Combat has no option to listen on one address.
@@ -22,6 +23,19 @@ set channel [corba::string_to_object $reference]
 proc call {target result operation args} {
     set parameters [lmap {type value} $args {list in $type}]
     corba::dii $target [list $result $operation $parameters {}] {*}[lmap {type value} $args {set value}]
+}
+
+if {$verb eq "deploy"} {
+    set factory [call $channel Object resolve_str string EventChannelFactory]
+    set made [call $factory Object create_channel string combat]
+    set from [call [call $made Object for_consumers] Object obtain_pull_supplier]
+    call $from void connect_pull_consumer Object 0
+    set to [call [call $made Object for_suppliers] Object obtain_push_consumer]
+    call $to void connect_push_supplier Object 0
+    call $to void push any {double 0.25}
+    puts "[call $made boolean is_alive] [call $from any pull]"
+    call $made void destroy
+    exit
 }
 
 if {$verb eq "supply"} {

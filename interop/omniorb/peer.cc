@@ -4,6 +4,8 @@
 //   peer CHANNEL consume plain  the same, but as a program with no stubs of ours would see it
 //   peer CHANNEL supply [WORD]  pushes each sample whose name has WORD in it, and prints the name
 //                               with its canonical form, or with the exception that it met
+//   peer CHANNEL pull           as consume, but it calls pull and try_pull by turns
+//   peer CHANNEL offer [try]    as supply, but it waits to be pulled from; with "try", its pull is not implemented
 #include <COS/CosEventChannelAdmin.hh>
 #include <COS/CosNotification.hh>
 #include <omniORB4/CORBA.h>
@@ -221,12 +223,49 @@ struct Printer : POA_CosEventComm::PushConsumer {
   void disconnect_push_consumer() override { std::cout << "disconnected" << std::endl; }
 };
 
+Samples samples(CORBA::ORB_ptr orb) {
+  const bool nativeUtf8 = omni::orbParameters::nativeCharCodeSet->id() == omniCodeSet::ID_UTF_8;
+  return samples(CORBA::Object_var(orb->string_to_object("corbaloc::127.0.0.1:1/never-called")), nativeUtf8);
+}
+
+struct Offerer : POA_CosEventComm::PullSupplier {
+  Samples all;
+  bool waits;
+  size_t given = 0;
+  Offerer(Samples offered, bool canWait) : all(std::move(offered)), waits(canWait) {}
+  CORBA::Any *pull() override {
+    if (!waits) throw CORBA::NO_IMPLEMENT();
+    if (given == all.size()) throw CosEventComm::Disconnected();
+    CORBA::Boolean any = false;
+    return try_pull(any);
+  }
+  CORBA::Any *try_pull(CORBA::Boolean &any) override {
+    any = given < all.size();
+    if (!any) return new CORBA::Any;
+    std::cout << all[given].first << ' ' << canonical(all[given].second) << std::endl;
+    return new CORBA::Any(all[given++].second);
+  }
+  void disconnect_pull_supplier() override { std::cout << "disconnected" << std::endl; }
+};
+
+void pull(CosEventChannelAdmin::ProxyPullSupplier_ptr proxy) {
+  proxy->connect_pull_consumer(CosEventComm::PullConsumer::_nil());
+  std::cout << "ready" << std::endl;
+  try {
+    for (CORBA::Boolean any = false;;) {
+      CORBA::Any_var event = proxy->try_pull(any);
+      if (any) std::cout << canonical(event) << std::endl;
+      std::cout << canonical(CORBA::Any_var(proxy->pull())) << std::endl;
+    }
+  } catch (const CORBA::Exception &raised) {
+    std::cout << raised._name() << std::endl;
+  }
+}
+
 void supply(CORBA::ORB_ptr orb, CosEventChannelAdmin::EventChannel_ptr channel, const std::string &word) {
   CosEventChannelAdmin::ProxyPushConsumer_var proxy = channel->for_suppliers()->obtain_push_consumer();
   proxy->connect_push_supplier(CosEventComm::PushSupplier::_nil());
-  const bool nativeUtf8 = omni::orbParameters::nativeCharCodeSet->id() == omniCodeSet::ID_UTF_8;
-  CORBA::Object_var reference = orb->string_to_object("corbaloc::127.0.0.1:1/never-called");
-  for (const auto &[name, sample] : samples(reference, nativeUtf8)) {
+  for (const auto &[name, sample] : samples(orb)) {
     if (name.find(word) == std::string::npos) continue;
     try {
       proxy->push(sample);
@@ -250,7 +289,15 @@ int main(int argc, char **argv) {
     supply(orb, channel, argc > 3 ? argv[3] : "");
     return 0;
   }
+  if (std::string(argv[2]) == "pull") {
+    pull(channel->for_consumers()->obtain_pull_supplier());
+    return 0;
+  }
   PortableServer::POA::_narrow(orb->resolve_initial_references("RootPOA"))->the_POAManager()->activate();
+  if (std::string(argv[2]) == "offer") {
+    channel->for_suppliers()->obtain_pull_consumer()->connect_pull_supplier((new Offerer(samples(orb), argc <= 3))->_this());
+    orb->run();
+  }
   channel->for_consumers()->obtain_push_supplier()->connect_push_consumer((new Printer(argc > 3 ? natural : canonical))->_this());
   std::cout << "ready" << std::endl;
   orb->run();

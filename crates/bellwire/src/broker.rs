@@ -71,7 +71,7 @@ impl Broker {
             #[cfg(feature = "corba")]
             corba: bellwire_corba::CorbaService::start(
                 &shell,
-                #[cfg(feature = "gateway")]
+                #[cfg(feature = "omnievents")]
                 &store.0,
                 config.corba,
             )?,

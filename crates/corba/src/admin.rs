@@ -9,27 +9,29 @@ use crate::proxy::{Proxy, Role};
 /// A `SupplierAdmin` or a `ConsumerAdmin`.
 pub(crate) struct Admin {
     pub(crate) channel: Arc<EventChannel>,
-    pub(crate) role: Role,
+    pub(crate) for_suppliers: bool,
 }
 
 impl Servant for Admin {
     fn interfaces(&self) -> &[&str] {
-        match self.role {
-            Role::Supplier => &[idl::SUPPLIER_ADMIN],
-            Role::Consumer => &[idl::CONSUMER_ADMIN],
-        }
+        if self.for_suppliers { &[idl::SUPPLIER_ADMIN] } else { &[idl::CONSUMER_ADMIN] }
     }
 
     fn invoke(self: Arc<Self>, call: &mut Invocation<'_, '_>) -> Result<Response, Exception> {
-        match (self.role, call.operation) {
-            (Role::Supplier, b"obtain_push_consumer") | (Role::Consumer, b"obtain_push_supplier") => {
-                let proxy = Proxy::obtain(&self.channel, self.role)?;
-                call.return_reference(proxy.interfaces()[0], &proxy.key)
-            }
-            (Role::Supplier, b"obtain_pull_consumer") | (Role::Consumer, b"obtain_pull_supplier") => {
-                Err(Exception::because("NO_IMPLEMENT", "the pull model is not part of the Lightweight profile"))
-            }
-            _ => Err(idl::BAD_OPERATION),
+        let role = match (self.for_suppliers, call.operation) {
+            (true, b"obtain_push_consumer") => Role::Supplier,
+            (false, b"obtain_push_supplier") => Role::Consumer,
+            (true, b"obtain_pull_consumer") => Role::PullSupplier,
+            (false, b"obtain_pull_supplier") => Role::PullConsumer,
+            _ => return Err(idl::BAD_OPERATION),
+        };
+        if !cfg!(feature = "omnievents") && matches!(role, Role::PullSupplier | Role::PullConsumer) {
+            return Err(Exception::because(
+                "NO_IMPLEMENT",
+                "this build has only the Lightweight profile, with no pull model",
+            ));
         }
+        let proxy = Proxy::obtain(&self.channel, role, None)?;
+        call.return_reference(proxy.interfaces()[0], &proxy.key)
     }
 }

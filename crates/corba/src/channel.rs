@@ -1,16 +1,19 @@
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use bellwire_core::filter::Selector;
 use bellwire_core::subject::{self, Pattern};
-use bellwire_core::{Channel, DropReason, NodeId, QueueLimits};
+use bellwire_core::{Channel, Commit, DropReason, Identity, NodeId, QueueLimits};
 use bellwire_giop::any::Schema;
 use bellwire_giop::{Exception, Invocation, ObjectRef, Orb, Response, Servant};
 
 use crate::admin::Admin;
 use crate::idl;
-use crate::proxy::Role;
+use crate::proxy::{Proxy, Role};
 use crate::registry::Registry;
+use crate::site::Site;
 
 /// How an event channel is set up.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,8 +24,14 @@ pub struct ChannelOptions {
     pub proxy_queue: QueueLimits,
     /// How long a consumer may be unreachable, or leave a push unanswered; `None` for ever.
     pub stall_timeout: Option<Duration>,
-    /// The most proxies for suppliers, and likewise for consumers.
+    /// The most proxies of each kind.
     pub proxies_max: usize,
+    /// A lower limit for pull consumers.
+    pub pull_consumers_max: usize,
+    /// The pause after a pull supplier has had no event, or has failed.
+    pub pull_retry: Duration,
+    /// Whether a client that disconnects has its own disconnect operation called, as the standard asks.
+    pub confirms_disconnects: bool,
     /// The IDL type that events from other protocols take. Without one, each takes the type that suits it.
     pub event_type: Option<Schema>,
 }
@@ -34,92 +43,143 @@ impl Default for ChannelOptions {
             proxy_queue: QueueLimits { events: Some(1024), ..QueueLimits::default() },
             stall_timeout: Some(Duration::from_secs(60)),
             proxies_max: 16_384,
+            pull_consumers_max: 1024,
+            pull_retry: Duration::from_secs(1),
+            confirms_disconnects: true,
             event_type: None,
         }
     }
 }
 
+/// Keeps a channel and its connected proxies through a restart.
+pub(crate) trait Journal: Send + Sync {
+    fn connected(&self, proxy: &Proxy, peer: Option<&ObjectRef>, caller: &Identity);
+    fn disconnected(&self, proxy: &Proxy);
+    fn destroyed(&self, channel: &EventChannel);
+    /// Ends once all that is on disk.
+    fn sync(&self) -> Commit;
+}
+
+/// What a channel is made from.
+#[derive(Default)]
+pub(crate) struct Plan {
+    pub(crate) options: ChannelOptions,
+    /// The one that it had before a restart.
+    pub(crate) id: Option<NodeId>,
+    /// Another object key that it answers to.
+    pub(crate) alias: Option<Vec<u8>>,
+    /// Which events its consumers get.
+    pub(crate) filter: Option<Arc<dyn Selector>>,
+    pub(crate) journal: Option<Arc<dyn Journal>>,
+    /// What the factory was asked for, if that made it.
+    #[cfg(feature = "omnievents")]
+    pub(crate) criteria: Option<crate::factory::Criteria>,
+}
+
 /// An `EventChannel` object, and what its admins and proxies share.
 pub(crate) struct EventChannel {
-    pub(crate) orb: Orb,
+    pub(crate) site: Arc<Site>,
     pub(crate) name: Box<str>,
     /// Its events' subject, which is also what its consumers subscribe to.
     pub(crate) subject: Pattern,
     /// Tells it from the channels that it is federated with.
     pub(crate) id: NodeId,
-    pub(crate) options: ChannelOptions,
+    pub(crate) plan: Plan,
     pub(crate) master: Channel,
-    suppliers: Registry,
-    consumers: Registry,
+    registries: [Registry; Role::ALL.len()],
+    /// Whether it has ended only until the broker starts again.
+    is_suspended: AtomicBool,
 }
 
 impl EventChannel {
     /// Makes the channel, and serves it under the key `name`.
-    pub(crate) fn create(orb: &Orb, name: &str, options: ChannelOptions) -> io::Result<Arc<Self>> {
-        let subject = format!("cos.{}", subject::escape(name));
+    pub(crate) fn create(site: &Arc<Site>, name: &str, plan: Plan) -> io::Result<Arc<Self>> {
+        let (subject, options) = (format!("cos.{}", subject::escape(name)), &plan.options);
+        let random = || getrandom::u64().map(u64::to_be_bytes).map_err(|error| io::Error::other(error.to_string()));
+        let limit = |role| if role == Role::PullConsumer { options.pull_consumers_max } else { usize::MAX };
         let channel = Arc::new(Self {
-            orb: orb.clone(),
+            site: site.clone(),
             name: name.into(),
             subject: Pattern::new(&subject).map_err(io::Error::other)?,
-            id: getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?.to_be_bytes(),
-            master: orb.shell().hub().channel(subject, options.master_queue),
-            suppliers: Registry::new(options.proxies_max),
-            consumers: Registry::new(options.proxies_max),
-            options,
+            id: plan.id.map_or_else(random, Ok)?,
+            master: site.orb.shell().hub().channel(subject, options.master_queue),
+            registries: Role::ALL.map(|role| Registry::new(limit(role).min(options.proxies_max))),
+            is_suspended: false.into(),
+            plan,
         });
-        for role in Role::BOTH {
-            orb.activate(&channel.admin_key(role), Arc::new(Admin { channel: channel.clone(), role }));
+        for for_suppliers in [true, false] {
+            let admin = Admin { channel: channel.clone(), for_suppliers };
+            site.orb.activate(&channel.admin_key(for_suppliers), Arc::new(admin));
         }
-        orb.activate(name.as_bytes(), channel.clone());
+        channel.keys().for_each(|key| site.orb.activate(key, channel.clone()));
         Ok(channel)
     }
 
-    pub(crate) fn reference(&self) -> ObjectRef {
-        self.orb.reference(idl::EVENT_CHANNEL, self.name.as_bytes())
+    pub(crate) fn orb(&self) -> &Orb {
+        &self.site.orb
+    }
+
+    pub(crate) fn options(&self) -> &ChannelOptions {
+        &self.plan.options
     }
 
     pub(crate) fn registry(&self, role: Role) -> &Registry {
-        match role {
-            Role::Supplier => &self.suppliers,
-            Role::Consumer => &self.consumers,
-        }
+        &self.registries[role as usize]
+    }
+
+    fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        [self.name.as_bytes()].into_iter().chain(self.plan.alias.as_deref())
     }
 
     /// A name cannot hold NUL, so these keys are no channel's.
-    fn admin_key(&self, role: Role) -> Vec<u8> {
-        format!("{}\0{role}s", self.name).into_bytes()
+    fn admin_key(&self, for_suppliers: bool) -> Vec<u8> {
+        [&*self.name, if for_suppliers { "\0suppliers" } else { "\0consumers" }].concat().into_bytes()
     }
 
-    /// Whether every proxy has ended, and its client has been told.
-    pub(crate) fn is_deserted(&self) -> bool {
-        Role::BOTH.into_iter().all(|role| self.registry(role).is_empty())
+    pub(crate) fn is_suspended(&self) -> bool {
+        self.is_suspended.load(Relaxed)
     }
 
-    /// Ends the channel and all its objects. Queued events are dropped for `reason`.
-    pub(crate) fn destroy(&self, reason: DropReason) {
-        self.orb.deactivate(self.name.as_bytes());
+    /// What to raise for one of its objects that has ended. A client must not give up one that will be back.
+    pub(crate) fn absence(&self) -> Exception {
+        if self.is_suspended() { idl::TRANSIENT } else { idl::OBJECT_NOT_EXIST }
+    }
+
+    /// The reply to an operation that has changed what is stored of it.
+    pub(crate) fn once_stored(&self) -> Response {
+        self.plan.journal.as_ref().map_or(Response::Done, |journal| once_stored(journal.sync()))
+    }
+
+    /// Ends the channel and all its objects. Queued events are dropped for `reason`. At a shutdown,
+    /// one that is stored stays stored, and its clients are not told.
+    pub(crate) fn end(&self, reason: DropReason) {
+        self.is_suspended.store(reason == DropReason::Shutdown && self.plan.journal.is_some(), Relaxed);
+        self.keys().for_each(|key| self.orb().deactivate(key));
+        [true, false].into_iter().for_each(|for_suppliers| self.orb().deactivate(&self.admin_key(for_suppliers)));
         self.master.close(reason);
-        for role in Role::BOTH {
-            self.orb.deactivate(&self.admin_key(role));
-            self.registry(role).close().iter().for_each(|proxy| proxy.destroy_with_channel(reason));
+        for registry in &self.registries {
+            registry.close().iter().for_each(|proxy| proxy.destroy_with_channel(reason));
         }
+        self.plan.journal.iter().filter(|_| !self.is_suspended()).for_each(|journal| journal.destroyed(self));
     }
+}
+
+pub(crate) fn once_stored(commit: Commit) -> Response {
+    Response::Later(Box::pin(async { commit.await.map_err(|_| idl::NOT_STORED) }))
 }
 
 impl Servant for EventChannel {
     fn interfaces(&self) -> &[&str] {
-        &[idl::EVENT_CHANNEL]
+        &[idl::EVENT_CHANNEL, idl::OMNI_CHANNEL, idl::MONITORABLE]
     }
 
     fn invoke(self: Arc<Self>, call: &mut Invocation<'_, '_>) -> Result<Response, Exception> {
         match call.operation {
-            b"for_consumers" => call.return_reference(idl::CONSUMER_ADMIN, &self.admin_key(Role::Consumer)),
-            b"for_suppliers" => call.return_reference(idl::SUPPLIER_ADMIN, &self.admin_key(Role::Supplier)),
-            b"destroy" => {
-                log::warn!("{}: destroyed by a client at {}", self.name, call.caller.location);
-                self.destroy(DropReason::Disconnected);
-                Ok(Response::Done)
-            }
+            b"for_consumers" => call.return_reference(idl::CONSUMER_ADMIN, &self.admin_key(false)),
+            b"for_suppliers" => call.return_reference(idl::SUPPLIER_ADMIN, &self.admin_key(true)),
+            b"is_alive" => call.return_flag(true),
+            b"destroy" if self.site.destroy(&self, call.caller) => Ok(self.once_stored()),
+            b"destroy" => Err(self.absence()),
             _ => Err(idl::BAD_OPERATION),
         }
     }

@@ -10,26 +10,31 @@
 //! ```
 
 use bellwire_core::{NodeId, Via};
-use bellwire_giop::{Invocation, Malformed, ObjectRef, Writer};
+use bellwire_giop::{Exception, Malformed, ObjectRef, Writer};
+
+use crate::site;
 
 const KEY_PREFIX: &[u8; 4] = b"BWp1";
 /// "BW", then 1. Other ORBs never see it, so it needs no registered range.
-const VIA_CONTEXT_ID: u32 = 0x4257_0001;
+pub(crate) const VIA_CONTEXT_ID: u32 = 0x4257_0001;
 
 /// At this length, the arguments of a GIOP 1.0 `push` are aligned as those of 1.2 are.
 pub(crate) type ProxyKey = [u8; 28];
 
-pub(crate) fn new_proxy_key(channel: NodeId) -> Result<ProxyKey, getrandom::Error> {
+pub(crate) fn new_proxy_key(channel: NodeId) -> Result<ProxyKey, Exception> {
     let mut key = [0; 28];
     key[..4].copy_from_slice(KEY_PREFIX);
     key[4..12].copy_from_slice(&channel);
-    getrandom::fill(&mut key[12..])?;
+    key[12..].copy_from_slice(&site::secret()?.to_be_bytes());
     Ok(key)
 }
 
-/// The Bellwire channel that `consumer` is a proxy of, if it is one.
-pub(crate) fn channel_of(consumer: &ObjectRef) -> Option<NodeId> {
-    let key: &ProxyKey = consumer.key()?.try_into().ok()?;
+/// The Bellwire channel that `peer` is a proxy of, if it is one.
+pub(crate) fn channel_of(peer: &ObjectRef) -> Option<NodeId> {
+    channel_of_key(peer.key()?.try_into().ok()?)
+}
+
+pub(crate) fn channel_of_key(key: &ProxyKey) -> Option<NodeId> {
     key.strip_prefix(KEY_PREFIX)?.first_chunk().copied()
 }
 
@@ -38,9 +43,9 @@ pub(crate) fn write_via(writer: &mut Writer<'_>, via: Via<'_>, sender: NodeId) {
     writer.u32(VIA_CONTEXT_ID).u32(length as u32).raw(via.0.as_flattened()).raw(&sender);
 }
 
-/// The route of a pushed event, which is empty unless a Bellwire channel sent it.
-pub(crate) fn read_via<'a>(call: &Invocation<'a, '_>) -> Result<Via<'a>, Malformed> {
-    match call.context(VIA_CONTEXT_ID).unwrap_or_default().as_chunks() {
+/// An event's route, from the context's data.
+pub(crate) fn read_via(context: &[u8]) -> Result<Via<'_>, Malformed> {
+    match context.as_chunks() {
         (nodes, []) => Ok(Via(nodes)),
         _ => Err(Malformed("an event's route is not a list of channel ids")),
     }

@@ -1,4 +1,4 @@
-//! The repository ids and exceptions of `CosEventComm` and `CosEventChannelAdmin`.
+//! The repository ids and exceptions of event channels.
 
 use std::borrow::Cow;
 
@@ -11,6 +11,12 @@ pub(crate) const PROXY_PUSH_CONSUMER: &str = "IDL:omg.org/CosEventChannelAdmin/P
 pub(crate) const PROXY_PUSH_SUPPLIER: &str = "IDL:omg.org/CosEventChannelAdmin/ProxyPushSupplier:1.0";
 pub(crate) const PUSH_CONSUMER: &str = "IDL:omg.org/CosEventComm/PushConsumer:1.0";
 pub(crate) const PUSH_SUPPLIER: &str = "IDL:omg.org/CosEventComm/PushSupplier:1.0";
+pub(crate) const PROXY_PULL_CONSUMER: &str = "IDL:omg.org/CosEventChannelAdmin/ProxyPullConsumer:1.0";
+pub(crate) const PROXY_PULL_SUPPLIER: &str = "IDL:omg.org/CosEventChannelAdmin/ProxyPullSupplier:1.0";
+pub(crate) const PULL_CONSUMER: &str = "IDL:omg.org/CosEventComm/PullConsumer:1.0";
+pub(crate) const PULL_SUPPLIER: &str = "IDL:omg.org/CosEventComm/PullSupplier:1.0";
+pub(crate) const OMNI_CHANNEL: &str = "IDL:omni/omniEvents/EventChannel:1.0";
+pub(crate) const MONITORABLE: &str = "IDL:omg.org/FT/PullMonitorable:1.0";
 
 pub(crate) const ALREADY_CONNECTED: Exception =
     Exception::user("IDL:omg.org/CosEventChannelAdmin/AlreadyConnected:1.0");
@@ -18,6 +24,8 @@ pub(crate) const DISCONNECTED: Exception = Exception::user("IDL:omg.org/CosEvent
 
 pub(crate) const BAD_OPERATION: Exception = Exception::system("BAD_OPERATION");
 pub(crate) const OBJECT_NOT_EXIST: Exception = Exception::system("OBJECT_NOT_EXIST");
+pub(crate) const TRANSIENT: Exception = Exception::system("TRANSIENT");
+pub(crate) const NO_RANDOMNESS: Exception = Exception::because("NO_RESOURCES", "the system gives no random numbers");
 /// The operation may have had some of its effect.
 pub(crate) const NOT_STORED: Exception = Exception::System(SystemException {
     name: Cow::Borrowed("PERSIST_STORE"),

@@ -1,109 +1,192 @@
-//! The life of a proxy, which is the same for both roles: unconnected, connected, destroyed.
+//! The life of a proxy, which is the same for every role: unconnected, connected, destroyed.
 
-use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use bellwire_core::{DropReason, Subscriber};
+use bellwire_core::{DropReason, Identity, Location, Subscriber};
 use bellwire_giop::{Client, Exception, Invocation, ObjectRef, Response, Servant};
-use bellwire_net::Permit;
+use bellwire_net::{Endpoint, Permit};
 use parking_lot::Mutex;
 
 use crate::channel::EventChannel;
 use crate::federation::{self, ProxyKey};
+#[cfg(feature = "omnievents")]
+use crate::pull;
 use crate::supplier::Supplier;
 use crate::{consumer, idl, supplier};
 
 /// How long a client gets to answer the call that tells it that it is disconnected.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Which kind of client a proxy or admin serves. A supplier's proxy is a `ProxyPushConsumer`.
+/// Which kind of client a proxy serves. A supplier's proxy is a `ProxyPushConsumer`. The order is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
     Supplier,
     Consumer,
+    PullSupplier,
+    PullConsumer,
+}
+
+/// A role's names.
+struct Terms {
+    label: &'static str,
+    interfaces: [&'static str; 2],
+    connect: &'static str,
+    /// The proxy's disconnect operation, and the client's.
+    disconnect: &'static str,
+    farewell: &'static str,
 }
 
 impl Role {
-    pub(crate) const BOTH: [Self; 2] = [Self::Supplier, Self::Consumer];
-}
+    pub(crate) const ALL: [Self; 4] = [Self::Supplier, Self::Consumer, Self::PullSupplier, Self::PullConsumer];
 
-impl fmt::Display for Role {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(if *self == Self::Supplier { "supplier" } else { "consumer" })
+    fn terms(self) -> &'static Terms {
+        match self {
+            Self::Supplier => &Terms {
+                label: "supplier",
+                interfaces: [idl::PROXY_PUSH_CONSUMER, idl::PUSH_CONSUMER],
+                connect: "connect_push_supplier",
+                disconnect: "disconnect_push_consumer",
+                farewell: "disconnect_push_supplier",
+            },
+            Self::Consumer => &Terms {
+                label: "consumer",
+                interfaces: [idl::PROXY_PUSH_SUPPLIER, idl::PUSH_SUPPLIER],
+                connect: "connect_push_consumer",
+                disconnect: "disconnect_push_supplier",
+                farewell: "disconnect_push_consumer",
+            },
+            Self::PullSupplier => &Terms {
+                label: "pull supplier",
+                interfaces: [idl::PROXY_PULL_CONSUMER, idl::PULL_CONSUMER],
+                connect: "connect_pull_supplier",
+                disconnect: "disconnect_pull_consumer",
+                farewell: "disconnect_pull_supplier",
+            },
+            Self::PullConsumer => &Terms {
+                label: "pull consumer",
+                interfaces: [idl::PROXY_PULL_SUPPLIER, idl::PULL_SUPPLIER],
+                connect: "connect_pull_consumer",
+                disconnect: "disconnect_pull_supplier",
+                farewell: "disconnect_pull_consumer",
+            },
+        }
     }
 }
 
 pub(crate) struct Proxy {
     pub(crate) channel: Arc<EventChannel>,
-    role: Role,
+    pub(crate) role: Role,
     pub(crate) serial: u64,
     /// Whoever knows it can use the proxy, so it stays out of logs.
     pub(crate) key: ProxyKey,
-    pub(crate) place: Arc<Permit>,
+    /// Its places on the channel and on the site.
+    pub(crate) places: Arc<[Permit; 2]>,
     pub(crate) state: Mutex<State>,
+    has_left: AtomicBool,
 }
 
 pub(crate) enum State {
     Unconnected,
     Supplier(Supplier),
     Consumer(Subscriber),
+    #[cfg(feature = "omnievents")]
+    PullConsumer(Arc<pull::Tray>),
     Destroyed,
 }
 
 impl Proxy {
-    pub(crate) fn obtain(channel: &Arc<EventChannel>, role: Role) -> Result<Arc<Self>, Exception> {
+    /// `key` is the one that it had before a restart.
+    pub(crate) fn obtain(
+        channel: &Arc<EventChannel>,
+        role: Role,
+        key: Option<ProxyKey>,
+    ) -> Result<Arc<Self>, Exception> {
         let registry = channel.registry(role);
-        let place = registry.find_place().ok_or(Exception::because("IMP_LIMIT", "the channel has too many proxies"))?;
-        let key =
-            federation::new_proxy_key(channel.id).map_err(|_| Exception::because("NO_RESOURCES", "no randomness"))?;
+        let places = registry
+            .find_places(&channel.site.proxies)
+            .ok_or(Exception::because("IMP_LIMIT", "there are too many proxies"))?;
+        let key = key.map_or_else(|| federation::new_proxy_key(channel.id), Ok)?;
         let added = registry.add(|serial| {
-            let state = Mutex::new(State::Unconnected);
-            let proxy = Arc::new(Self { channel: channel.clone(), role, serial, key, place, state });
-            channel.orb.activate(&key, proxy.clone());
+            let (state, has_left) = (Mutex::new(State::Unconnected), false.into());
+            let proxy = Arc::new(Self { channel: channel.clone(), role, serial, key, places, state, has_left });
+            channel.orb().activate(&key, proxy.clone());
             proxy
         });
-        added.ok_or(idl::OBJECT_NOT_EXIST)
+        added.ok_or_else(|| channel.absence())
     }
 
     /// What logs and dead letters call the client.
     pub(crate) fn name(&self) -> String {
-        format!("{} {} {}", self.channel.name, self.role, self.serial)
+        format!("{} {} {}", self.channel.name, self.role.terms().label, self.serial)
     }
 
-    /// Moves to the state that `connect` makes, if the proxy is still unconnected.
-    pub(crate) fn connect(&self, connect: impl FnOnce() -> Result<State, Exception>) -> Result<Response, Exception> {
+    pub(crate) fn connect(self: &Arc<Self>, peer: Option<&ObjectRef>, caller: &Identity) -> Result<(), Exception> {
         let mut state = self.state.lock();
-        *state = match *state {
-            State::Unconnected => connect()?,
-            State::Destroyed => return Err(idl::OBJECT_NOT_EXIST),
-            State::Supplier(_) | State::Consumer(_) => return Err(idl::ALREADY_CONNECTED),
+        let required = || peer.ok_or(Exception::system("BAD_PARAM"));
+        *state = match (&*state, self.role) {
+            (State::Destroyed, _) => return Err(self.channel.absence()),
+            (State::Unconnected, Role::Consumer) => State::Consumer(consumer::start(self, required()?, caller)?),
+            #[cfg(feature = "omnievents")]
+            (State::Unconnected, Role::PullSupplier) => {
+                State::Supplier(pull::start_pulling(self, required()?, caller)?)
+            }
+            #[cfg(feature = "omnievents")]
+            (State::Unconnected, Role::PullConsumer) => State::PullConsumer(pull::Tray::start(self, peer, caller)?),
+            (State::Unconnected, _) => State::Supplier(Supplier::new(peer, caller.location)),
+            _ => return Err(idl::ALREADY_CONNECTED),
         };
+        self.channel.plan.journal.iter().for_each(|journal| journal.connected(self, peer, caller));
         drop(state);
         self.channel.registry(self.role).mark_connected(self);
-        Ok(Response::Done)
+        Ok(())
+    }
+
+    /// The first of `peer`'s addresses that `caller` may have called.
+    pub(crate) fn callable_address(&self, peer: &ObjectRef, caller: &Identity) -> Result<Endpoint, Exception> {
+        let (endpoints, rule) = (peer.endpoints(), self.channel.orb().shell().callbacks());
+        if endpoints.is_empty() {
+            return Err(Exception::because("BAD_PARAM", "the client's reference has no IIOP address"));
+        }
+        let allowed = endpoints.into_iter().find(|endpoint| rule.might_allow(caller.location, endpoint));
+        allowed.ok_or(Exception::because("NO_PERMISSION", "this client may not have that reference's address called"))
+    }
+
+    pub(crate) fn client(&self, peer: ObjectRef, owner: Location) -> Client {
+        Client::new(self.channel.orb().shell().clone(), peer, owner)
     }
 
     pub(crate) fn subscriber(&self) -> Option<Subscriber> {
         if let State::Consumer(subscriber) = &*self.state.lock() { Some(subscriber.clone()) } else { None }
     }
 
-    pub(crate) fn last_push(&self) -> Option<Instant> {
-        if let State::Supplier(supplier) = &*self.state.lock() { Some(supplier.last_push) } else { None }
+    /// When its client last called, if it is one that does the calling and is not waiting in a call.
+    pub(crate) fn last_call(&self) -> Option<Instant> {
+        match &*self.state.lock() {
+            State::Supplier(supplier) if self.role == Role::Supplier => Some(supplier.last_push),
+            #[cfg(feature = "omnievents")]
+            State::PullConsumer(tray) => tray.last_pull(),
+            _ => None,
+        }
     }
 
     /// Ends the proxy, and then tells its client, which may well call back. A consumer's queue is
     /// dropped for `reason`. Returns whether the proxy was alive.
     pub(crate) fn destroy(self: &Arc<Self>, reason: DropReason) -> bool {
         let before = std::mem::replace(&mut *self.state.lock(), State::Destroyed);
-        self.channel.orb.deactivate(&self.key);
+        self.channel.orb().deactivate(&self.key);
         self.channel.registry(self.role).remove(self);
         match before {
             State::Destroyed => return false,
-            State::Unconnected => {}
+            State::Unconnected => return true,
             State::Supplier(supplier) => supplier.say_farewell(self),
             State::Consumer(subscriber) => subscriber.close(reason),
+            #[cfg(feature = "omnievents")]
+            State::PullConsumer(tray) => tray.subscriber.close(reason),
         }
+        let journal = self.channel.plan.journal.iter().filter(|_| reason != DropReason::Shutdown);
+        journal.for_each(|journal| journal.disconnected(self));
         true
     }
 
@@ -114,34 +197,36 @@ impl Proxy {
         }
         self.destroy(reason);
     }
-}
 
-/// Calls a client's disconnect operation. The standard has errors ignored.
-pub(crate) async fn farewell(client: &mut Client, operation: &str) {
-    let _ = tokio::time::timeout(FAREWELL_TIMEOUT, Box::pin(client.call(operation, &()))).await;
+    /// Calls the client's disconnect operation, if that is due. The standard has errors ignored.
+    pub(crate) async fn farewell(&self, client: &mut Client) {
+        let is_unasked = self.has_left.load(Relaxed) && !self.channel.options().confirms_disconnects;
+        if !is_unasked && !self.channel.is_suspended() {
+            let _ =
+                tokio::time::timeout(FAREWELL_TIMEOUT, Box::pin(client.call(self.role.terms().farewell, &()))).await;
+        }
+    }
 }
 
 impl Servant for Proxy {
     fn interfaces(&self) -> &[&str] {
-        match self.role {
-            Role::Supplier => &[idl::PROXY_PUSH_CONSUMER, idl::PUSH_CONSUMER],
-            Role::Consumer => &[idl::PROXY_PUSH_SUPPLIER, idl::PUSH_SUPPLIER],
-        }
+        &self.role.terms().interfaces
     }
 
     fn invoke(self: Arc<Self>, call: &mut Invocation<'_, '_>) -> Result<Response, Exception> {
         match (self.role, call.operation) {
             (Role::Supplier, b"push") => supplier::push(&self, call),
-            (Role::Supplier, b"connect_push_supplier") => {
-                let reference = ObjectRef::read(&mut call.arguments)?;
-                self.connect(|| Ok(State::Supplier(Supplier::new(reference, call.caller.location))))
+            #[cfg(feature = "omnievents")]
+            (Role::PullConsumer, b"pull" | b"try_pull") => pull::serve(&self, call),
+            (role, operation) if operation == role.terms().connect.as_bytes() => {
+                self.connect(ObjectRef::read(&mut call.arguments)?.as_ref(), call.caller)?;
+                Ok(self.channel.once_stored())
             }
-            (Role::Consumer, b"connect_push_consumer") => {
-                let reference = ObjectRef::read(&mut call.arguments)?.ok_or(Exception::system("BAD_PARAM"))?;
-                self.connect(|| consumer::start(&self, reference, call.caller).map(State::Consumer))
-            }
-            (Role::Supplier, b"disconnect_push_consumer") | (Role::Consumer, b"disconnect_push_supplier") => {
-                self.destroy(DropReason::Disconnected).then_some(Response::Done).ok_or(idl::OBJECT_NOT_EXIST)
+            (role, operation) if operation == role.terms().disconnect.as_bytes() => {
+                self.has_left.store(true, Relaxed);
+                self.destroy(DropReason::Disconnected)
+                    .then(|| self.channel.once_stored())
+                    .ok_or_else(|| self.channel.absence())
             }
             _ => Err(idl::BAD_OPERATION),
         }

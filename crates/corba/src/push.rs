@@ -18,17 +18,17 @@ pub(crate) struct PushDriver {
     pub(crate) said_it_is_gone: bool,
 }
 
-struct Push<'a> {
-    delivery: Delivery<'a>,
-    channel: &'a EventChannel,
-    federated: bool,
+pub(crate) struct Push<'a> {
+    pub(crate) delivery: Delivery<'a>,
+    pub(crate) channel: &'a EventChannel,
+    pub(crate) federated: bool,
 }
 
 impl Push<'_> {
     /// Makes an `any` of a body from another protocol.
     fn convert(&self, event: &Event<'_>, text: TextEncoding) -> Result<Vec<u8>, ValueError> {
-        let event_type = self.channel.options.event_type.as_ref();
-        let hub = self.channel.orb.shell().hub();
+        let event_type = self.channel.options().event_type.as_ref();
+        let hub = self.channel.orb().shell().hub();
         let value = if event_type.is_some() { hub.value_to_fit(event) } else { hub.value_of(event) };
         Encoder::any(&value?, event_type, text)
     }
@@ -85,7 +85,7 @@ impl CallbackDriver for PushDriver {
     }
 }
 
-fn judge(error: CallError) -> Outcome {
+pub(crate) fn judge(error: CallError) -> Outcome {
     let outcome = match &error {
         CallError::Unreachable(_) => Outcome::Unavailable,
         // An ORB that finds a message too large may just hang up.

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::proxy::Proxy;
 
-/// At the limit, a supplier that has not pushed for this long may be disconnected.
+/// At the limit, a client that has not pushed or pulled for this long may be disconnected.
 const SILENT_ENOUGH: Duration = Duration::from_secs(60);
 /// Past half the limit, idle consumers are pinged this often at most.
 const PROBE_INTERVAL: Duration = Duration::from_secs(60);
@@ -37,19 +37,19 @@ impl Registry {
         Self { limit, places: Quota::new(limit), state: Mutex::default() }
     }
 
-    /// A place for a new proxy. At the limit it is taken from one that looks abandoned: the
-    /// oldest that never connected, or else the supplier that has been silent longest.
-    pub(crate) fn find_place(&self) -> Option<Arc<Permit>> {
+    /// Places for a new proxy, here and on the `site`. At a limit they are taken from one that looks
+    /// abandoned: the oldest that never connected, or else the one whose client has been silent longest.
+    pub(crate) fn find_places(&self, site: &Quota) -> Option<Arc<[Permit; 2]>> {
         self.probe_if_crowded();
-        if let Some(place) = self.places.take() {
-            return Some(Arc::new(place));
+        if let Some(places) = self.places.take().zip(site.take()) {
+            return Some(Arc::new(places.into()));
         }
         let abandoned = self.oldest_unconnected().or_else(|| {
-            let suppliers = self.all().into_iter().filter_map(|proxy| Some((proxy.last_push()?, proxy)));
-            let (last_push, proxy) = suppliers.min_by_key(|&(last_push, _)| last_push)?;
-            (last_push.elapsed() >= SILENT_ENOUGH).then_some(proxy)
+            let callers = self.all().into_iter().filter_map(|proxy| Some((proxy.last_call()?, proxy)));
+            let (last_call, proxy) = callers.min_by_key(|&(last_call, _)| last_call)?;
+            (last_call.elapsed() >= SILENT_ENOUGH).then_some(proxy)
         })?;
-        abandoned.destroy(DropReason::Disconnected).then(|| abandoned.place.clone())
+        abandoned.destroy(DropReason::Disconnected).then(|| abandoned.places.clone())
     }
 
     fn oldest_unconnected(&self) -> Option<Arc<Proxy>> {
@@ -96,9 +96,5 @@ impl Registry {
     pub(crate) fn close(&self) -> Vec<Arc<Proxy>> {
         self.state.lock().closed = true;
         self.all()
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.places.used() == 0
     }
 }

@@ -3,22 +3,22 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use bellwire_core::DropReason;
 use bellwire_giop::{Orb, OrbOptions};
 use bellwire_net::{Acceptor, Endpoint, HostPort, Listener, Service, Shell};
 
-use crate::ChannelOptions;
-use crate::channel::EventChannel;
 #[cfg(feature = "gateway")]
-use crate::{
-    gateway::{GATEWAY_KEY, Gateway},
-    naming::{NAMING_KEY, Naming},
-};
+use crate::gateway::Gateway;
+use crate::site::Site;
+use crate::{ChannelOptions, idl};
+#[cfg(feature = "omnievents")]
+use crate::{FACTORY_KEY, directory::Directory};
 
 /// The name and object key of the channel that is always there.
 pub const DEFAULT_CHANNEL: &str = "EventService";
 /// The port that a `corbaloc` with none means.
 pub const DEFAULT_PORT: u16 = 2809;
+/// The most proxies of all channels together, unless one channel's own limit is higher.
+const PROXIES_MAX: usize = 131_072;
 
 /// How CORBA is served.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,6 +31,12 @@ pub struct CorbaOptions {
     pub channel: ChannelOptions,
     /// More channels. Each one's name is its object key, and its subject is `cos.<name>`.
     pub more_channels: BTreeMap<String, ChannelOptions>,
+    /// The channel factory.
+    #[cfg(feature = "omnievents")]
+    pub factory: crate::FactoryOptions,
+    /// The naming service.
+    #[cfg(feature = "omnievents")]
+    pub naming: crate::NamingOptions,
     /// The event gateway.
     #[cfg(feature = "gateway")]
     pub gateway: crate::GatewayOptions,
@@ -40,11 +46,11 @@ pub struct CorbaOptions {
 
 /// The running CORBA listeners and their channels.
 pub struct CorbaService {
-    orb: Orb,
+    site: Arc<Site>,
     acceptor: Acceptor,
     address: HostPort,
-    /// The default one is first.
-    channels: Vec<Arc<EventChannel>>,
+    #[cfg(feature = "omnievents")]
+    directory: Directory,
     #[cfg(feature = "gateway")]
     gateway: Arc<Gateway>,
 }
@@ -53,36 +59,44 @@ impl CorbaService {
     /// Binds the listeners and serves the channels, if there is an address to listen on.
     pub fn start(
         shell: &Shell,
-        #[cfg(feature = "gateway")] store: &bellwire_store::Store,
+        #[cfg(feature = "omnievents")] store: &bellwire_store::Store,
         mut options: CorbaOptions,
     ) -> io::Result<Option<Self>> {
         let Some(listen) = options.listen else { return Ok(None) };
         let endpoints = [Endpoint::Tcp(listen.clone())].into_iter().chain(options.unix_socket.map(Endpoint::Unix));
         let listeners = endpoints.map(|endpoint| Listener::bind(&endpoint)).collect::<io::Result<Vec<_>>>()?;
         let address = HostPort { port: listeners[0].port(), ..listen };
-        let orb = Orb::new(shell, &listeners, options.orb)?;
-        // A channel with one of these keys, which comes next, takes its place.
+        options.more_channels.entry(DEFAULT_CHANNEL.into()).or_insert(options.channel);
+        let channels = options.more_channels;
+        let proxies_max =
+            channels.values().fold(PROXIES_MAX, |most, channel| most.max(channel.proxies_max.saturating_mul(2)));
+        let site = Site::new(Orb::new(shell, &listeners, options.orb)?, proxies_max);
+
         #[cfg(feature = "gateway")]
-        let gateway = {
-            let gateway = Gateway::start(&orb, store, options.gateway);
-            let channels = options.more_channels.keys().map(String::as_str).chain([DEFAULT_CHANNEL]);
-            let channels = channels.map(|name| (name.into(), crate::idl::EVENT_CHANNEL.into()));
-            let objects = channels.chain([(GATEWAY_KEY.into(), gateway.interface())]).collect();
-            orb.activate(NAMING_KEY.as_bytes(), Arc::new(Naming(objects)));
-            gateway
+        let gateway = Gateway::start(&site.orb, store, options.gateway);
+        #[cfg(feature = "omnievents")]
+        let directory = {
+            let listings = cfg_select! { feature = "gateway" => gateway.listings(), _ => Vec::new() };
+            Directory::start(&site, store, channels, listings, (options.factory, options.naming))?
         };
-        let default =
-            (DEFAULT_CHANNEL.to_owned(), options.more_channels.remove(DEFAULT_CHANNEL).unwrap_or(options.channel));
-        let channels = [default].into_iter().chain(options.more_channels);
-        let channels =
-            channels.map(|(name, options)| EventChannel::create(&orb, &name, options)).collect::<io::Result<_>>()?;
-        let acceptor = orb.acceptor();
+        #[cfg(not(feature = "omnievents"))]
+        for (name, options) in channels {
+            let channel = crate::channel::EventChannel::create(
+                &site,
+                &name,
+                crate::channel::Plan { options, ..Default::default() },
+            )?;
+            site.channels.lock().insert(name.into(), channel);
+        }
+
+        let acceptor = site.orb.acceptor();
         listeners.into_iter().for_each(|listener| listener.accept(&acceptor));
         Ok(Some(Self {
-            orb,
+            site,
             acceptor,
             address,
-            channels,
+            #[cfg(feature = "omnievents")]
+            directory,
             #[cfg(feature = "gateway")]
             gateway,
         }))
@@ -95,12 +109,18 @@ impl CorbaService {
 
     /// The default channel's reference, as `IOR:…`.
     pub fn ior(&self) -> String {
-        self.channels[0].reference().to_string()
+        self.site.orb.reference(idl::EVENT_CHANNEL, DEFAULT_CHANNEL.as_bytes()).to_string()
+    }
+
+    /// The channel factory's reference, as `IOR:…`.
+    #[cfg(feature = "omnievents")]
+    pub fn factory_ior(&self) -> String {
+        self.site.orb.reference(crate::factory::INTERFACES[0], FACTORY_KEY.as_bytes()).to_string()
     }
 
     /// The default channel's reference, as `corbaloc:…`. Another's has its own name at the end.
     pub fn corbaloc(&self) -> String {
-        format!("corbaloc::{}/{DEFAULT_CHANNEL}", self.orb.primary_address().unwrap_or(&self.address))
+        format!("corbaloc::{}/{DEFAULT_CHANNEL}", self.site.orb.primary_address().unwrap_or(&self.address))
     }
 }
 
@@ -110,17 +130,22 @@ impl Service for CorbaService {
     }
 
     fn close(&self) {
-        self.channels.iter().for_each(|channel| channel.destroy(DropReason::Shutdown));
+        self.site.close();
+        #[cfg(feature = "omnievents")]
+        self.directory.close();
         #[cfg(feature = "gateway")]
         self.gateway.close();
         self.acceptor.stop();
     }
 
     fn is_closed(&self) -> bool {
-        #[cfg(feature = "gateway")]
-        if !self.gateway.is_closed() {
-            return false;
-        }
-        self.channels.iter().all(|channel| channel.is_deserted())
+        let parts = [
+            self.site.proxies.used() == 0,
+            #[cfg(feature = "omnievents")]
+            self.directory.is_closed(),
+            #[cfg(feature = "gateway")]
+            self.gateway.is_closed(),
+        ];
+        !parts.contains(&false)
     }
 }

@@ -3,71 +3,104 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use bellwire_core::{Admission, Batch, Channel, Event, Location, Refusal};
-use bellwire_giop::{Client, Exception, Invocation, ObjectRef, Response, any};
+use bellwire_core::{Admission, Batch, Channel, Event, Identity, Location, Refusal, Via};
+use bellwire_giop::any::{self, Layout};
+use bellwire_giop::{Exception, Invocation, ObjectRef, Response};
+use tokio::sync::oneshot;
 
-use crate::proxy::{self, Proxy, State};
+use crate::channel::EventChannel;
+use crate::proxy::{Proxy, State};
 use crate::{federation, idl};
 
 pub(crate) struct Supplier {
     /// Whom to tell of a disconnect, and where the client that said so is.
-    callback: Option<(ObjectRef, Location)>,
+    pub(crate) callback: Option<(ObjectRef, Location)>,
     pub(crate) last_push: Instant,
     /// A supplier that is another Bellwire channel does not share the master queue. If it did, two
     /// channels that feed each other could each be full of events waiting for the other.
     pub(crate) own_queue: Option<Channel>,
+    /// Dropping it stops the task that pulls from a pull supplier.
+    pub(crate) pulling: Option<oneshot::Sender<()>>,
 }
 
 impl Supplier {
-    pub(crate) fn new(reference: Option<ObjectRef>, client: Location) -> Self {
-        Self { callback: reference.map(|reference| (reference, client)), last_push: Instant::now(), own_queue: None }
+    pub(crate) fn new(reference: Option<&ObjectRef>, client: Location) -> Self {
+        let callback = reference.map(|reference| (reference.clone(), client));
+        Self { callback, last_push: Instant::now(), own_queue: None, pulling: None }
     }
 
     pub(crate) fn say_farewell(self, proxy: &Arc<Proxy>) {
+        drop(self.pulling);
         let Some((reference, owner)) = self.callback else { return };
         let proxy = proxy.clone();
-        proxy.channel.orb.shell().clone().spawn(async move || {
-            let mut client = Client::new(proxy.channel.orb.shell().clone(), reference, owner);
-            proxy::farewell(&mut client, "disconnect_push_supplier").await;
-        });
+        proxy
+            .channel
+            .orb()
+            .shell()
+            .clone()
+            .spawn(async move || proxy.farewell(&mut proxy.client(reference, owner)).await);
     }
 }
 
 pub(crate) fn push(proxy: &Proxy, call: &mut Invocation<'_, '_>) -> Result<Response, Exception> {
+    let via = federation::read_via(call.context(federation::VIA_CONTEXT_ID).unwrap_or_default())?;
+    let own_queue = own_queue(proxy, via)?;
+    let (body, layout) = any::read(&mut call.arguments, call.text)?;
+    match publish(&proxy.channel, own_queue.as_ref(), call.caller, &body, layout, via)? {
+        Admission::Accepted => Ok(Response::Done),
+        Admission::Waiting(ticket) => {
+            let channel = proxy.channel.clone();
+            Ok(Response::Later(Box::pin(async move { ticket.await.map_err(|refusal| exception(&channel, refusal)) })))
+        }
+    }
+}
+
+/// Checks that the supplier is connected, and gives the queue for an event with `via` unless that is the master.
+#[inline]
+pub(crate) fn own_queue(proxy: &Proxy, via: Via<'_>) -> Result<Option<Channel>, Exception> {
     let channel = &proxy.channel;
-    let via = federation::read_via(call)?;
-    let own_queue = match &mut *proxy.state.lock() {
+    match &mut *proxy.state.lock() {
         State::Supplier(supplier) => {
             supplier.last_push = Instant::now();
             if !via.0.is_empty() && supplier.own_queue.is_none() {
                 supplier.own_queue =
-                    Some(channel.orb.shell().hub().channel(proxy.name(), channel.options.master_queue));
+                    Some(channel.orb().shell().hub().channel(proxy.name(), channel.options().master_queue));
             }
-            supplier.own_queue.clone()
+            Ok(supplier.own_queue.clone())
         }
-        State::Destroyed => return Err(idl::OBJECT_NOT_EXIST),
-        State::Unconnected | State::Consumer(_) => return Err(idl::DISCONNECTED),
-    };
-    // This channel's consumers have had the event already.
-    if via.contains(&channel.id) {
-        return Ok(Response::Done);
-    }
-    let (body, layout) = any::read(&mut call.arguments, call.text)?;
-    let event = Event { via, format: layout.format(), ..Event::new(channel.subject.as_bytes(), &body) };
-    let batch =
-        Batch::of(event).map_err(|_| Exception::because("IMP_LIMIT", "the event is too large or has come too far"))?;
-    match own_queue.as_ref().unwrap_or(&channel.master).publish(call.caller, batch).map_err(exception)? {
-        Admission::Accepted => Ok(Response::Done),
-        Admission::Waiting(ticket) => Ok(Response::Later(Box::pin(async { ticket.await.map_err(exception) }))),
+        State::Destroyed => Err(channel.absence()),
+        _ => Err(idl::DISCONNECTED),
     }
 }
 
-fn exception(refusal: Refusal) -> Exception {
+#[inline]
+pub(crate) fn publish(
+    channel: &EventChannel,
+    own_queue: Option<&Channel>,
+    who: &Identity,
+    body: &[u8],
+    layout: Layout,
+    via: Via<'_>,
+) -> Result<Admission, Exception> {
+    // This channel's consumers have had the event already.
+    if via.contains(&channel.id) {
+        return Ok(Admission::Accepted);
+    }
+    let event = Event { via, format: layout.format(), ..Event::new(channel.subject.as_bytes(), body) };
+    let batch =
+        Batch::of(event).map_err(|_| Exception::because("IMP_LIMIT", "the event is too large or has come too far"))?;
+    own_queue.unwrap_or(&channel.master).publish(who, batch).map_err(|refusal| exception(channel, refusal))
+}
+
+/// The channel has counted what it refuses with this.
+pub(crate) const FULL: Exception = Exception::system("IMP_LIMIT");
+
+fn exception(channel: &EventChannel, refusal: Refusal) -> Exception {
     match refusal {
-        Refusal::Full => Exception::system("IMP_LIMIT"),
+        Refusal::Full => FULL,
         Refusal::Denied => Exception::system("NO_PERMISSION"),
         Refusal::NotStored(_) => idl::NOT_STORED,
-        Refusal::Closed => idl::OBJECT_NOT_EXIST,
-        Refusal::Stopping => Exception::system("TRANSIENT"),
+        Refusal::Closed => channel.absence(),
+        Refusal::Stopping => idl::TRANSIENT,
     }
 }

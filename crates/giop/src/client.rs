@@ -12,11 +12,11 @@ use crate::codeset::Choice;
 use crate::framer::{Framer, Kind, Message};
 use crate::message::{Addressing, Reply, RequestHead, status};
 use crate::reference::Route;
-use crate::{Completion, Exception, Malformed, ObjectRef, SystemException, TextEncoding, Writer};
+use crate::{Completion, Exception, Malformed, ObjectRef, Reader, SystemException, TextEncoding, Writer};
 
 /// How many times one call may be forwarded or otherwise sent again at once.
 const HOPS_MAX: usize = 8;
-/// Replies to a broker's calls are exceptions and references at most.
+/// Most replies to a broker's calls are exceptions and references at most.
 const REPLY_BYTES_MAX: usize = 1 << 20;
 /// How many of an exception's members are kept.
 const STRINGS_MAX: usize = 16;
@@ -76,6 +76,20 @@ pub trait Arguments {
     fn write_contexts(&self, _writer: &mut Writer<'_>) -> u32 {
         0
     }
+
+    /// Is given the results, if the call returns.
+    fn read_results(&self, _results: &mut Reader<'_>, _text: TextEncoding) {}
+}
+
+/// Arguments that a closure writes.
+struct Written<F>(F);
+
+impl<F: Fn(&mut Writer<'_>, TextEncoding) -> Result<(), Exception>> Arguments for Written<F> {
+    fn encode(&self, text: TextEncoding, _: Option<u8>) -> Result<Body<'_>, String> {
+        let mut bytes = Vec::new();
+        self.0(&mut Writer::new(&mut bytes, true, 0), text).map_err(|exception| exception.to_string())?;
+        Ok(Body { borrowed: &[], made: Some(bytes.into()), little_endian: true, phase: 0 })
+    }
 }
 
 /// No arguments.
@@ -94,6 +108,7 @@ pub struct Client {
     /// It is taken out during a call, so that a call that is abandoned closes it.
     connection: Option<Box<Connection>>,
     exception_strings: Vec<Vec<u8>>,
+    reply_bytes_max: usize,
 }
 
 struct Target {
@@ -108,6 +123,8 @@ struct Connection {
     framer: Framer,
     requests_sent: u32,
 }
+
+type ReadResults<'a> = &'a dyn Fn(&mut Reader<'_>);
 
 /// What one request came to, short of a final error.
 enum Step {
@@ -133,10 +150,32 @@ impl Client {
     /// A client of `target`, whose addresses are judged as named by a client at `owner`. It
     /// connects on the first call.
     pub fn new(shell: Shell, target: ObjectRef, owner: Location) -> Self {
-        Self { shell, owner, home: Target::new(target), forward: None, connection: None, exception_strings: Vec::new() }
+        Self {
+            shell,
+            owner,
+            home: Target::new(target),
+            forward: None,
+            connection: None,
+            exception_strings: Vec::new(),
+            reply_bytes_max: REPLY_BYTES_MAX,
+        }
     }
 
-    /// Calls `operation` and waits for its reply, following forwards. Results are ignored.
+    /// Allows larger replies, from the next connection on.
+    pub fn set_reply_limit(&mut self, bytes: usize) {
+        self.reply_bytes_max = bytes;
+    }
+
+    /// As [`call`](Self::call), with the arguments that `write` writes.
+    pub async fn send(
+        &mut self,
+        operation: &str,
+        write: impl Fn(&mut Writer<'_>, TextEncoding) -> Result<(), Exception>,
+    ) -> Result<(), CallError> {
+        self.call(operation, &Written(write)).await
+    }
+
+    /// Calls `operation` and waits for its reply, following forwards.
     pub async fn call(&mut self, operation: &str, arguments: &dyn Arguments) -> Result<(), CallError> {
         // An old forward may have gone stale. One from this very call is the best there is.
         let mut may_go_home = self.forward.is_some();
@@ -192,14 +231,14 @@ impl Client {
     }
 
     async fn connect(&mut self) -> Result<Box<Connection>, CallError> {
-        let (shell, owner) = (self.shell.clone(), self.owner);
+        let (shell, owner, reply_bytes_max) = (self.shell.clone(), self.owner, self.reply_bytes_max);
         let routes = &mut self.target().routes;
         let mut trouble = "the reference has no IIOP address".to_owned();
         for index in 0..routes.len() {
             match dial(&shell, &routes[index].endpoint, owner).await {
                 Ok(link) => {
                     routes[..=index].rotate_right(1);
-                    let framer = Framer::new(REPLY_BYTES_MAX, shell.inbound());
+                    let framer = Framer::new(reply_bytes_max, shell.inbound());
                     return Ok(Box::new(Connection { link, framer, requests_sent: 0 }));
                 }
                 Err(error) => trouble = format!("cannot connect to {}: {error}", routes[index].endpoint),
@@ -262,7 +301,8 @@ impl Client {
             connection.link.output().extend_from_slice(std::mem::take(&mut tail));
         }
         let id = head.id;
-        let step = poll_fn(|context| connection.poll_exchange(context, id, &mut tail)).await?;
+        let read = |results: &mut Reader<'_>| arguments.read_results(results, route.text());
+        let step = poll_fn(|context| connection.poll_exchange(context, id, &mut tail, &read)).await?;
         if !matches!(step, Step::Closed) && tail.is_empty() && connection.link.unsent() == 0 {
             self.connection = Some(connection);
         }
@@ -293,7 +333,13 @@ impl Connection {
     }
 
     /// Sends the rest of request `id`, and reads until it is answered.
-    fn poll_exchange(&mut self, context: &mut Context<'_>, id: u32, tail: &mut &[u8]) -> Poll<Result<Step, CallError>> {
+    fn poll_exchange(
+        &mut self,
+        context: &mut Context<'_>,
+        id: u32,
+        tail: &mut &[u8],
+        read: ReadResults<'_>,
+    ) -> Poll<Result<Step, CallError>> {
         // A server that stops reading has often said why, so a failed send is left for the read to notice.
         if tail.is_empty() {
             let _ = self.link.keep_sending(context);
@@ -302,7 +348,7 @@ impl Connection {
         }
         loop {
             let trouble = match ready!(self.link.poll_read(context)) {
-                Ok(true) => match self.next_step(id) {
+                Ok(true) => match self.next_step(id, read) {
                     Ok(None) => continue,
                     Ok(Some(step)) => return Poll::Ready(step),
                     Err(malformed) => format!("the reply is malformed: {malformed}"),
@@ -315,15 +361,15 @@ impl Connection {
         }
     }
 
-    fn next_step(&mut self, id: u32) -> Result<Option<Result<Step, CallError>>, Malformed> {
+    fn next_step(&mut self, id: u32, read: ReadResults<'_>) -> Result<Option<Result<Step, CallError>>, Malformed> {
         let mut input = self.link.input();
-        let step = self.framer.next(&mut input)?.map(|message| read_step(&message, id)).transpose()?;
+        let step = self.framer.next(&mut input)?.map(|message| read_step(&message, id, read)).transpose()?;
         self.link.consume(self.link.input().len() - input.len());
         Ok(step)
     }
 }
 
-fn read_step(message: &Message<'_>, id: u32) -> Result<Result<Step, CallError>, Malformed> {
+fn read_step(message: &Message<'_>, id: u32, read: ReadResults<'_>) -> Result<Result<Step, CallError>, Malformed> {
     let Reply { id: answered, status, mut body } = match message.header.kind {
         Kind::Reply => Reply::read(message)?,
         Kind::CloseConnection => return Ok(Ok(Step::Closed)),
@@ -332,7 +378,10 @@ fn read_step(message: &Message<'_>, id: u32) -> Result<Result<Step, CallError>, 
     };
     Ok(Ok(match status {
         _ if answered != id => return Err(Malformed("it answers another request")),
-        status::OK => Step::Returned,
+        status::OK => {
+            read(&mut body);
+            Step::Returned
+        }
         status::USER_EXCEPTION | status::SYSTEM_EXCEPTION => {
             let exception = Exception::read(&mut body, status == status::SYSTEM_EXCEPTION)?;
             Step::Raised(

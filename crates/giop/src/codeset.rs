@@ -44,7 +44,8 @@ impl Charset {
         }
     }
 
-    pub(crate) fn encode(self, text: &str) -> Result<Cow<'_, [u8]>, AnyError> {
+    /// `text` in this charset, if it has all its letters.
+    pub fn encode(self, text: &str) -> Result<Cow<'_, [u8]>, AnyError> {
         if self == Self::Utf8 || text.is_ascii() {
             return Ok(text.as_bytes().into());
         }

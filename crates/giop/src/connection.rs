@@ -12,7 +12,7 @@ use bellwire_net::{Accepted, Alarm, Link};
 use crate::codeset::{self, Choice};
 use crate::framer::{Framer, Header, Kind, Message};
 use crate::message::{REPLY_HEAD_BYTES, Request, read_target, status, write_message, write_reply};
-use crate::{Encoding, Exception, Invocation, Malformed, Orb, Response, SystemException, Writer};
+use crate::{Encoding, Exception, Invocation, Malformed, Orb, Response, Results, SystemException, Writer};
 
 /// How long a client may be silent before its first message, or in the middle of one.
 const SILENCE_MAX: Duration = Duration::from_secs(30);
@@ -79,6 +79,7 @@ enum Outcome {
     /// With the reply to send if it succeeds.
     Checked(Pin<Box<dyn Future<Output = Result<(), Exception>>>>, Vec<u8>),
     Encoded(Encoding),
+    Awaited(Pin<Box<dyn Future<Output = Result<Results, Exception>>>>),
 }
 
 /// Everything but the socket, so that requests can borrow from that.
@@ -132,7 +133,8 @@ pub(crate) async fn serve(orb: Orb, Accepted { link, client, reached, mut stoppe
             Some(Kind::MessageError)
         }
     };
-    // Waiting requests have taken effect, or will. They keep their share of the limits until then,
+    session.abandon(|_| true);
+    // The other waiting requests have taken effect, or will. They keep their share of the limits until then,
     // and an orderly close must not invite the client to repeat them.
     poll_fn(|context| session.poll_waiting(context, &link)).await;
     if let Some(kind) = last_word {
@@ -205,6 +207,10 @@ impl Session {
                     writer.u32(id).u32(here.into());
                 });
             }
+            Kind::CancelRequest => {
+                let id = message.reader().u32()?;
+                self.abandon(|to| to.id == id);
+            }
             Kind::CloseConnection | Kind::MessageError => return Err(End::Gone),
             _ => return Err(Malformed("a client sent a reply").into()),
         }
@@ -224,48 +230,57 @@ impl Session {
         if !to.wanted {
             output.truncate(start);
         }
-        let outcome = match response {
-            Ok(Response::Done) => Ok(()),
+        let mut outcome = match response {
+            Ok(Response::Done) => return Ok(()),
             Ok(Response::Raised) if to.wanted => {
                 let exception = output.split_off(start + REPLY_HEAD_BYTES);
                 output.truncate(start);
                 to.write(&Err(exception), &mut output);
-                Ok(())
+                return Ok(());
             }
-            Ok(Response::Raised) => Ok(()),
-            Err(exception) => Err(exception),
-            Ok(Response::Later(mut outcome)) => match outcome.as_mut().poll(context) {
-                Poll::Ready(outcome) => outcome,
-                Poll::Pending => {
-                    self.wait(Waiting {
-                        to,
-                        bytes: message.len(),
-                        outcome: Outcome::Checked(outcome, output.split_off(start)),
-                    });
-                    Ok(())
-                }
-            },
-            Ok(Response::Encoded(mut encoding)) => {
+            Ok(Response::Later(check)) => Outcome::Checked(check, output.split_off(start)),
+            Ok(Response::Encoded(encoding)) => Outcome::Encoded(encoding),
+            Ok(Response::Awaited(results)) if to.wanted => Outcome::Awaited(results),
+            Ok(Response::Raised | Response::Awaited(_)) => return Ok(()),
+            Err(exception) => {
                 output.truncate(start);
-                match encoding.as_mut().poll(context) {
-                    Poll::Ready(encoded) => to.write(&encoded, &mut output),
-                    Poll::Pending => {
-                        self.wait(Waiting { to, bytes: message.len(), outcome: Outcome::Encoded(encoding) })
-                    }
-                }
-                Ok(())
+                self.refuse(to, &exception, &mut output);
+                return Ok(());
             }
         };
-        if let Err(exception) = outcome {
-            output.truncate(start);
-            self.refuse(to, &exception, &mut output);
+        output.truncate(start);
+        drop(output);
+        if self.poll_answer(to, &mut outcome, context, link).is_pending() {
+            self.waiting_charge.set(self.waiting_charge.bytes() + message.len());
+            self.waiting.push(Waiting { to, bytes: message.len(), outcome });
         }
         Ok(())
     }
 
-    fn wait(&mut self, request: Waiting) {
-        self.waiting_charge.set(self.waiting_charge.bytes() + request.bytes);
-        self.waiting.push(request);
+    fn poll_answer(&self, to: ReplyTo, outcome: &mut Outcome, context: &mut Context<'_>, link: &Link) -> Poll<()> {
+        let answered = match outcome {
+            Outcome::Checked(check, reply) => {
+                ready!(check.as_mut().poll(context)).map(|()| link.output().append(reply))
+            }
+            Outcome::Encoded(encoding) => {
+                to.write(&ready!(encoding.as_mut().poll(context)), &mut link.output());
+                Ok(())
+            }
+            Outcome::Awaited(results) => {
+                ready!(results.as_mut().poll(context)).map(|Results { bytes, little_endian }| {
+                    ReplyTo { header: Header { little_endian, ..to.header }, ..to }
+                        .write(&Ok(bytes), &mut link.output());
+                })
+            }
+        };
+        answered.unwrap_or_else(|exception| self.refuse(to, &exception, &mut link.output()));
+        Poll::Ready(())
+    }
+
+    /// Forgets the chosen requests, if they have had no effect.
+    fn abandon(&mut self, is_chosen: impl Fn(ReplyTo) -> bool) {
+        self.waiting.retain(|request| !(matches!(request.outcome, Outcome::Awaited(_)) && is_chosen(request.to)));
+        self.waiting_charge.set(self.waiting.iter().map(|request| request.bytes).sum());
     }
 
     fn invoke(&self, mut request: Request<'_>, to: ReplyTo, results: &mut Writer<'_>) -> Result<Response, Exception> {
@@ -316,16 +331,8 @@ impl Session {
     fn poll_waiting(&mut self, context: &mut Context<'_>, link: &Link) -> Poll<()> {
         let mut waiting = std::mem::take(&mut self.waiting);
         waiting.retain_mut(|request| {
-            match &mut request.outcome {
-                Outcome::Checked(check, reply) => match check.as_mut().poll(context) {
-                    Poll::Pending => return true,
-                    Poll::Ready(Ok(())) => link.output().append(reply),
-                    Poll::Ready(Err(exception)) => self.refuse(request.to, &exception, &mut link.output()),
-                },
-                Outcome::Encoded(encoding) => match encoding.as_mut().poll(context) {
-                    Poll::Pending => return true,
-                    Poll::Ready(encoded) => request.to.write(&encoded, &mut link.output()),
-                },
+            if self.poll_answer(request.to, &mut request.outcome, context, link).is_pending() {
+                return true;
             }
             self.waiting_charge.set(self.waiting_charge.bytes() - request.bytes);
             false

@@ -107,11 +107,10 @@ impl Framer {
                     }
                 }
                 _ if more => self.begin(&message)?,
-                Kind::CancelRequest => {
-                    if let Some(index) = self.find(fragment_id(&message)?) {
-                        self.remove(index);
-                    }
-                }
+                Kind::CancelRequest => match self.find(fragment_id(&message)?) {
+                    Some(index) => _ = self.remove(index),
+                    None => return Ok(Some(message)),
+                },
                 _ => return Ok(Some(message)),
             }
         }

@@ -20,5 +20,5 @@ pub use cdr::{Malformed, Reader, Writer};
 pub use client::{Arguments, Body, CallError, Client};
 pub use codeset::{Charset, TextEncoding, WideForm};
 pub use exception::{Completion, Exception, SystemException};
-pub use orb::{Encoding, Invocation, Orb, OrbOptions, Response, Servant};
+pub use orb::{Encoding, Invocation, Orb, OrbOptions, Response, Results, Servant};
 pub use reference::ObjectRef;

@@ -24,11 +24,15 @@ pub struct OrbOptions {
     pub message_bytes_max: usize,
     /// The charset that clients are asked to prefer. The other one is accepted too.
     pub charset: Charset,
+    /// The address that references name in place of the listener's, as behind NAT. Port 0 is the listener's.
+    pub advertised: Option<HostPort>,
+    /// Another address that they name last.
+    pub alternate: Option<HostPort>,
 }
 
 impl Default for OrbOptions {
     fn default() -> Self {
-        Self { message_bytes_max: 32 << 20, charset: Charset::Utf8 }
+        Self { message_bytes_max: 32 << 20, charset: Charset::Utf8, advertised: None, alternate: None }
     }
 }
 
@@ -88,6 +92,12 @@ impl<'a> Invocation<'a, '_> {
         Ok(Response::Done)
     }
 
+    /// Adds a `boolean` to the results.
+    pub fn return_flag(&mut self, flag: bool) -> Result<Response, Exception> {
+        self.results.u8(flag.into());
+        Ok(Response::Done)
+    }
+
     /// Makes references for this caller, from an interface and a key, after the call has been read.
     pub fn referrer(&self) -> impl Fn(&str, &[u8]) -> ObjectRef + use<> {
         let (orb, reached) = (self.orb.clone(), self.reached);
@@ -109,6 +119,16 @@ pub enum Response {
     Later(Pin<Box<dyn Future<Output = Result<(), Exception>>>>),
     /// Nothing is written, and this will give the reply. The connection serves other requests meanwhile.
     Encoded(Encoding),
+    /// The same for an operation that has no effect until it is ready. It is dropped if the client gives up.
+    Awaited(Pin<Box<dyn Future<Output = Result<Results, Exception>>>>),
+}
+
+/// An operation's results, from a multiple of eight. The reply takes their byte order.
+pub struct Results {
+    /// The results.
+    pub bytes: Vec<u8>,
+    /// Their byte order.
+    pub little_endian: bool,
 }
 
 /// Serves objects on some listeners. Clones are the same ORB.
@@ -127,7 +147,12 @@ impl Orb {
     /// Makes an ORB whose references will name `listeners`. Activate the objects that clients
     /// expect to find, and then give the listeners its [`acceptor`](Self::acceptor).
     pub fn new(shell: &Shell, listeners: &[Listener], options: OrbOptions) -> io::Result<Self> {
-        let endpoints = listeners.iter().map(Listener::advertised).collect::<io::Result<Vec<_>>>()?.concat();
+        let mut endpoints = listeners.iter().map(Listener::advertised).collect::<io::Result<Vec<_>>>()?.concat();
+        let own_port = listeners.first().map_or(0, Listener::port);
+        let endpoint =
+            |HostPort { host, port }| Endpoint::Tcp(HostPort { host, port: if port == 0 { own_port } else { port } });
+        endpoints.retain(|endpoint| options.advertised.is_none() || endpoint.as_tcp().is_none());
+        endpoints.extend([&options.advertised, &options.alternate].into_iter().flatten().cloned().map(endpoint));
         Ok(Self(Arc::new(Shared {
             shell: shell.clone(),
             options,
@@ -152,6 +177,26 @@ impl Orb {
     /// Serves `servant` under every key that has no other.
     pub fn activate_default(&self, servant: Arc<dyn Servant>) {
         self.activate(DEFAULT_KEY, servant);
+    }
+
+    /// Whether there is a servant for exactly this key.
+    pub fn has(&self, key: &[u8]) -> bool {
+        self.0.objects.read().contains_key(key)
+    }
+
+    /// Whether there is a [default](Self::activate_default) servant.
+    pub fn has_default(&self) -> bool {
+        self.has(DEFAULT_KEY)
+    }
+
+    /// Whether `reference` leads first to an address that this ORB's own references name.
+    pub fn is_reached_by(&self, reference: &ObjectRef) -> bool {
+        reference.endpoints().first().is_some_and(|endpoint| self.0.endpoints.contains(endpoint))
+    }
+
+    /// How it is set up.
+    pub fn options(&self) -> &OrbOptions {
+        &self.0.options
     }
 
     /// Makes the object `key` no longer exist.

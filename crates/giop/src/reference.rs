@@ -139,6 +139,11 @@ impl ObjectRef {
         self.routes().into_iter().map(|route| route.endpoint).collect()
     }
 
+    /// The repository id that it was made with. It may be a base of the object's, or empty.
+    pub fn type_id(&self) -> &str {
+        &self.0.type_id
+    }
+
     /// The object key in the first profile that we understand.
     pub fn key(&self) -> Option<&[u8]> {
         self.0.profiles.iter().find_map(|profile| key_of_profile(profile.tag, &profile.profile_data).ok())

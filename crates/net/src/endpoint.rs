@@ -17,6 +17,12 @@ impl HostPort {
     pub fn loopback(port: u16) -> Self {
         Self { host: "127.0.0.1".into(), port }
     }
+
+    /// Reads `host` or `host:port`. With no port, that is 0.
+    pub fn with_optional_port(text: &str) -> Result<Self, String> {
+        let has_port = text.rsplit(']').next().is_some_and(|end| end.contains(':'));
+        if has_port { text.parse() } else { format!("{text}:0").parse() }
+    }
 }
 
 impl From<SocketAddr> for HostPort {

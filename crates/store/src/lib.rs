@@ -11,6 +11,7 @@ mod catalog;
 mod disk;
 mod encoder;
 mod named;
+mod notebook;
 mod reader;
 mod record;
 mod recovery;
@@ -23,6 +24,7 @@ mod writer;
 
 pub use disk::{Directory, Disk, DiskFile};
 pub use named::{Interest, InterestError, Named, Profile};
+pub use notebook::Notebook;
 pub use recovery::OpenError;
 pub use sequences::{PUBLISHER_HEADER, Published, SEQUENCE_HEADER};
 pub use store::{CreateError, Store, StoreOptions};

@@ -127,6 +127,11 @@ impl Store {
         self.0.options.disk.is_some()
     }
 
+    /// Whether it has a directory that it may have to do without.
+    pub fn is_on_demand(&self) -> bool {
+        self.0.options.on_demand
+    }
+
     /// Makes a named subscriber, with no subscriptions yet.
     pub fn create(&self, profile: Profile, memo: Value) -> Result<Named, CreateError> {
         if profile.stored && !self.has_disk() {

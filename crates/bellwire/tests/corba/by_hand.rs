@@ -1,5 +1,7 @@
 //! A supplier and a consumer on plain sockets. Their events are `unsigned long`s.
 
+#![allow(dead_code, reason = "each test program uses its own part")]
+
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -48,6 +50,8 @@ fn skip_contexts(reader: &mut Reader<'_>) {
 pub struct Object {
     pub stream: TcpStream,
     pub reference: ObjectRef,
+    /// The byte order of the last reply.
+    little_endian: bool,
 }
 
 /// An exception's short name, or the reply.
@@ -60,7 +64,7 @@ impl Object {
         let stream = TcpStream::connect(address).unwrap();
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        Self { stream, reference }
+        Self { stream, reference, little_endian: false }
     }
 
     pub fn request(&self, operation: &str, wants_reply: bool, arguments: impl FnOnce(&mut Writer<'_>)) -> Vec<u8> {
@@ -74,6 +78,7 @@ impl Object {
         let reply = receive(&mut self.stream).ok_or("no reply")?;
         assert_eq!(reply[7], REPLY);
         let mut body = body_of(&reply);
+        self.little_endian = body.is_little_endian();
         let (_id, status) = (body.u32(), body.u32().unwrap());
         skip_contexts(&mut body);
         if status == 0 {
@@ -88,9 +93,16 @@ impl Object {
     }
 
     /// Calls an operation that returns a reference, and turns to that object.
-    pub fn follow(mut self, operation: &str) -> Result<Self, String> {
-        let reply = self.call(operation, |_| ())?;
-        Ok(Self { reference: ObjectRef::read(&mut Reader::new(&reply, false, 0)).unwrap().unwrap(), ..self })
+    pub fn follow(self, operation: &str) -> Result<Self, String> {
+        self.follow_with(operation, |_| ())
+    }
+
+    pub fn follow_with(mut self, operation: &str, arguments: impl FnOnce(&mut Writer<'_>)) -> Result<Self, String> {
+        let reply = self.call(operation, arguments)?;
+        Ok(Self {
+            reference: ObjectRef::read(&mut Reader::new(&reply, self.little_endian, 0)).unwrap().unwrap(),
+            ..self
+        })
     }
 
     pub fn supplier_proxy(channel: &str) -> Result<Self, String> {
@@ -272,6 +284,7 @@ fn serve(mut stream: TcpStream, seen: &Seen, script: &Script) -> Option<()> {
             message(REPLY, |writer| body(writer.u32(id).u32(status).u32(0)))
         };
         let bytes = match &answer {
+            _ if operation == b"_is_a" => reply(0, &|body| _ = body.u8(0)),
             Answer::NeedsAddressing(mode) if *mode != addressing => reply(5, &|body| _ = body.u16(*mode)),
             Answer::Return | Answer::ReturnAndHangUp | Answer::NeedsAddressing(_) => reply(0, &|_| ()),
             Answer::Disconnected => reply(1, &|body| _ = body.string("IDL:omg.org/CosEventComm/Disconnected:1.0")),

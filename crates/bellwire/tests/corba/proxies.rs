@@ -26,8 +26,6 @@ fn a_proxy_is_unconnected_then_connected_then_gone_for_good() {
     assert_eq!(supplier.0.call("disconnect_push_supplier", |_| ()), error("BAD_OPERATION"));
     assert_eq!(supplier.0.call("disconnect_push_consumer", |_| ()), Ok(vec![]));
     assert_eq!((supplier.push(0), connect(&mut supplier)), (error("OBJECT_NOT_EXIST"), error("OBJECT_NOT_EXIST")));
-    let pull = Object::open(&channel.ior).follow("for_consumers").unwrap().follow("obtain_pull_supplier");
-    assert_eq!(pull.map(drop), error("NO_IMPLEMENT"));
 }
 
 #[test]

@@ -69,7 +69,7 @@ fn through_links_the_tools_meet_on_their_default_group_and_a_closed_pipe_ends_a_
     in_own_network(|| {
         let links = tempfile::tempdir().unwrap();
         output_of(bellwire().arg("aliases").arg(links.path()));
-        assert_eq!(links.path().read_dir().unwrap().count(), 13);
+        assert_eq!(links.path().read_dir().unwrap().count(), 15);
         let tool = |name: &str| Command::new(links.path().join(name));
         let mut listener = tool("lwes-event-printing-listener").stdout(Stdio::piped()).spawn().unwrap();
         drop(listener.stdout.take());

@@ -17,6 +17,17 @@ pub fn omniorb(channel: &str, options: &str) -> Command {
     command
 }
 
+/// The client of factories and naming services.
+pub fn deploy() -> Command {
+    let sources = [interop("omniorb/deploy.cc")];
+    Command::new(built("omniorb-deploy", &sources, |directory| {
+        let libraries = output_of(Command::new("pkg-config").args(["--libs", "omniCOS4", "omniDynamic4"]));
+        let mut compile = Command::new("g++");
+        compile.args(["-std=c++17", "-pthread", "-I/usr/include/COS", "-o", "omniorb-deploy"]).arg(&sources[0]);
+        output_of(compile.args(libraries.split_whitespace()).current_dir(directory));
+    }))
+}
+
 pub fn consuming(mut peer: Command) -> Process {
     let process = Process::start(peer.arg("consume"));
     process.stdout.find("ready");

@@ -15,6 +15,7 @@ use bellwire_store::{Interest, InterestError, Named, Profile, Store};
 use parking_lot::Mutex;
 
 use crate::idl;
+use crate::naming::{Component, Listing, Name};
 use driver::GatewayDriver;
 use message::Types;
 
@@ -109,8 +110,14 @@ impl Gateway {
         gateway
     }
 
-    pub(crate) fn interface(&self) -> String {
-        self.types.id("EventGateway")
+    /// Its name has its key as the id, and that or nothing as the kind.
+    pub(crate) fn listings(&self) -> Vec<Listing> {
+        let listing = |kind: &str| Listing {
+            name: Name(vec![Component { id: GATEWAY_KEY.into(), kind: kind.into() }]),
+            interface: self.types.id("EventGateway"),
+            key: GATEWAY_KEY.into(),
+        };
+        vec![listing(""), listing(GATEWAY_KEY)]
     }
 
     /// Lets calls in progress end, and makes no more.
@@ -246,7 +253,7 @@ impl Servant for Gateway {
     }
 
     fn is_a(&self, id: &[u8]) -> bool {
-        id == self.interface().as_bytes()
+        id == self.types.id("EventGateway").as_bytes()
     }
 
     fn invoke(self: Arc<Self>, call: &mut Invocation<'_, '_>) -> Result<Response, Exception> {

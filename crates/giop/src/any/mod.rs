@@ -135,6 +135,20 @@ pub fn read<'a>(reader: &mut Reader<'a>, text: TextEncoding) -> Result<(Cow<'a, 
     Ok((rewrite(start, text, layout)?.into(), layout))
 }
 
+/// Writes a checked `any` for a receiver of `text`. The writer has its byte order.
+pub fn write(writer: &mut Writer<'_>, bytes: &[u8], from: Layout, text: TextEncoding) -> Result<(), AnyError> {
+    let to = from.for_receiver(text, Some(writer.align(4).offset() as u8 % 8))?;
+    transcode(bytes, from, to).map(|bytes| _ = writer.raw(&bytes))
+}
+
+/// The `TCKind` of a checked `any`, and its type's repository id or nothing.
+pub fn top_type(bytes: &[u8], layout: Layout) -> Option<(u32, &[u8])> {
+    let mut reader = layout.reader(bytes);
+    let kind = reader.u32().ok()?;
+    let has_id = matches!(kind, 14..=17 | 21 | 22 | 29..=33);
+    Some((kind, if has_id { Reader::encapsulation(reader.octets().ok()?).ok()?.string().ok()? } else { &[] }))
+}
+
 /// Re-encodes a checked `any` for a layout from [`Layout::for_receiver`].
 pub fn transcode(bytes: &[u8], from: Layout, to: Layout) -> Result<Vec<u8>, AnyError> {
     rewrite(from.reader(bytes), from.text(), to)

@@ -1,15 +1,12 @@
 //! What is stored of topics, and of messages that wait for a login. These types are part of the
 //! store's format.
 
-use bellwire_core::value::Value;
-use bellwire_core::{Batch, Commit, Event, Identity, QueueLimits, StorageError};
-use bellwire_store::{Named, Profile, Store};
+use bellwire_core::{Batch, Commit, Event};
+use bellwire_store::Store;
 use serde::{Deserialize, Serialize};
 
 use crate::message::FORMAT;
 use crate::qos::TopicQos;
-
-const KIND: &str = "xmlblaster topics";
 
 /// It is kept under the time that it was made at, and a place for the destinations of one message.
 #[derive(Serialize, Deserialize)]
@@ -61,52 +58,32 @@ impl Owned {
     }
 }
 
-/// The notes of a named subscriber that subscribes to nothing. It is made with its first note.
-pub(super) struct Notebook {
-    store: Store,
-    named: Option<Named>,
-}
+pub(super) struct Notebook(bellwire_store::Notebook);
 
 impl Notebook {
     pub(super) fn open(store: &Store) -> Self {
-        Self { store: store.clone(), named: store.find(KIND, "") }
+        Self(store.notebook("xmlBlaster topics"))
     }
 
     /// Whether persistent messages can be kept.
     pub(super) fn has_disk(&self) -> bool {
-        self.store.has_disk()
+        self.0.has_disk()
     }
 
     /// In the order of their keys.
     pub(super) fn read(&self) -> impl Iterator<Item = (NoteKey, Note)> + use<> {
-        self.named.as_ref().map(Named::notes).unwrap_or_default().into_iter().filter_map(|(key, note)| {
+        self.0.read().filter_map(|(key, note)| {
             let (time, place) = key.split_first_chunk()?;
-            Some((
-                (u64::from_be_bytes(*time), u16::from_be_bytes(place.try_into().ok()?)),
-                postcard::from_bytes(&note).ok()?,
-            ))
+            Some(((u64::from_be_bytes(*time), u16::from_be_bytes(place.try_into().ok()?)), note))
         })
     }
 
-    pub(super) fn write(&mut self, (time, place): NoteKey, note: Option<&Note>) {
-        if self.named.is_none() {
-            let (identity, limits) = (Identity::default(), QueueLimits::default());
-            let profile = Profile {
-                kind: KIND.into(),
-                name: String::new(),
-                label: "xmlBlaster topics".into(),
-                identity,
-                limits,
-                stored: true,
-            };
-            self.named = self.store.create(profile, Value::Null).ok();
-        }
-        let key = [&time.to_be_bytes()[..], &place.to_be_bytes()].concat();
-        self.named.iter().for_each(|named| named.note(&key, note.and_then(|note| postcard::to_allocvec(note).ok())));
+    pub(super) fn write(&self, (time, place): NoteKey, note: Option<&Note>) {
+        self.0.write(&[&time.to_be_bytes()[..], &place.to_be_bytes()].concat(), note);
     }
 
     /// Ends once what has been written is on disk.
     pub(super) fn sync(&self) -> Commit {
-        self.named.as_ref().map_or_else(|| Commit::ended(Err(StorageError::Limit)), |named| self.store.sync(named))
+        self.0.sync()
     }
 }

@@ -48,6 +48,18 @@ pub fn stop_flag() -> std::io::Result<Arc<AtomicBool>> {
     Ok(stopping)
 }
 
+/// Scripts wait for such a file to appear, so it must never be seen half written.
+#[cfg(feature = "corba")]
+pub fn write_whole(path: &std::path::Path, text: &str) -> Result<(), Failure> {
+    let draft = path.with_added_extension(std::process::id().to_string());
+    let written = match path.symlink_metadata() {
+        // Renaming would replace a link or a device, such as /dev/stdout.
+        Ok(file) if !file.is_file() => std::fs::write(path, text),
+        _ => std::fs::write(&draft, text).and_then(|()| std::fs::rename(&draft, path)),
+    };
+    Ok(written.map_err(|error| format!("cannot write {}: {error}", path.display()))?)
+}
+
 /// With no data directory named, the user's state directory has one, once something needs it.
 #[cfg(feature = "store")]
 pub fn default_data_dir(config: &mut Config) {

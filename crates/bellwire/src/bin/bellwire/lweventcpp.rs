@@ -36,16 +36,9 @@ pub fn run(arguments: Vec<String>) -> Result<ExitCode, Failure> {
             log::info!("listening on loopback only; to open it, add {ENDPOINTS} {DEFAULT_CHANNEL}:iiop:0.0.0.0:2809");
         }
         let ior = broker.corba().map(|corba| corba.ior() + "\n").unwrap_or_default();
-        write_whole(IOR_FILE, &ior).map_err(|error| format!("cannot write {IOR_FILE}: {error}"))?;
+        daemon::write_whole(IOR_FILE.as_ref(), &ior)?;
         Ok(std::io::stdout().write_all((ior + &banner).as_bytes())?)
     })
-}
-
-/// Scripts wait for the file to appear, so it must never be seen half written.
-fn write_whole(path: &str, text: &str) -> std::io::Result<()> {
-    let draft = format!("{path}.{}", std::process::id());
-    std::fs::write(&draft, text)?;
-    std::fs::rename(&draft, path)
 }
 
 fn parse(arguments: Vec<String>) -> Result<Settings, String> {

@@ -4,9 +4,13 @@
 mod bench;
 #[cfg(feature = "nats")]
 mod connect;
+#[cfg(feature = "omnievents")]
+mod cosevent;
 mod daemon;
 #[cfg(feature = "nats")]
 mod durable;
+#[cfg(any(feature = "lwes", feature = "omnievents"))]
+mod logfile;
 #[cfg(feature = "lwes")]
 mod lwes;
 #[cfg(feature = "corba")]
@@ -32,7 +36,7 @@ type Failure = Box<dyn std::error::Error>;
 
 /// Whether a subcommand is an older program, which this one also answers to through a link.
 fn is_older_name(name: &str) -> bool {
-    name == "lweventcpp" || name == "xmlBlaster" || name.starts_with("lwes-")
+    ["lweventcpp", "omniEvents", "tao_cosevent", "xmlBlaster"].contains(&name) || name.starts_with("lwes-")
 }
 
 /// A small, fast event broker that stands in for older callback systems.
@@ -71,6 +75,20 @@ enum Command {
     #[cfg(feature = "corba")]
     #[command(disable_help_flag = true)]
     Lweventcpp {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        options: Vec<String>,
+    },
+    /// Run as the omniEvents daemon, with its own options (see -h)
+    #[cfg(feature = "omnievents")]
+    #[command(name = "omniEvents", disable_help_flag = true)]
+    OmniEvents {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        options: Vec<String>,
+    },
+    /// Run as TAO's event service, with its own options (see -h)
+    #[cfg(feature = "omnievents")]
+    #[command(name = "tao_cosevent", disable_help_flag = true)]
+    TaoCosevent {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         options: Vec<String>,
     },
@@ -117,6 +135,10 @@ fn main() -> ExitCode {
         Command::Check { file } => serve::check(&file),
         #[cfg(feature = "corba")]
         Command::Lweventcpp { options } => lweventcpp::run(options),
+        #[cfg(feature = "omnievents")]
+        Command::OmniEvents { options } => cosevent::omnievents::run(options),
+        #[cfg(feature = "omnievents")]
+        Command::TaoCosevent { options } => cosevent::tao::run(options),
         #[cfg(feature = "lwes")]
         Command::Journal(command) => lwes::journal::run(command),
         #[cfg(feature = "lwes")]

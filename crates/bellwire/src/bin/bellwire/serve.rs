@@ -26,6 +26,10 @@ pub struct Arguments {
     #[cfg(feature = "corba")]
     #[arg(long, value_name = "ADDR")]
     corba: Option<bellwire::HostPort>,
+    /// The host, or host:port, that CORBA references name, as behind NAT or in a container
+    #[cfg(feature = "corba")]
+    #[arg(long, value_name = "HOST", value_parser = bellwire::HostPort::with_optional_port)]
+    advertise: Option<bellwire::HostPort>,
     /// Serve NATS clients on host:port [default: 127.0.0.1:4222]
     #[cfg(feature = "nats")]
     #[arg(long, value_name = "ADDR")]
@@ -59,6 +63,10 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         arguments.data_dir.into_iter().for_each(|path| config.store.set_directory(path));
         config.store.accept_damage = arguments.accept_damage;
         daemon::default_data_dir(&mut config);
+    }
+    #[cfg(feature = "corba")]
+    {
+        config.corba.orb.advertised = arguments.advertise.or(config.corba.orb.advertised);
     }
     // Each protocol's address in the settings, on the command line, and its usual port.
     let mut listeners: [(&mut Option<bellwire::HostPort>, _, u16); _] = [

@@ -1,12 +1,9 @@
 //! `lwes-journaller` and `lwes-journaller-rotate`: their options, and the process around the recorder.
 
-use std::fs::File;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddrV4};
-use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::{Mutex, PoisonError};
 
 use bellwire::lwes::journal::Compression;
 use bellwire::lwes::udp::Receiver;
@@ -16,6 +13,7 @@ use clap::builder::PossibleValuesParser;
 use super::note_reach;
 use super::recorder::{self, ROTATE_COMMAND, Shelf};
 use crate::Failure;
+use crate::logfile::Log;
 
 #[derive(clap::Args, Debug)]
 pub struct Arguments {
@@ -130,7 +128,7 @@ impl Arguments {
             nix::unistd::User::from_name(name)?.ok_or_else(|| Failure::from(format!("there is no user {name}")))
         };
         let owner = self.user.as_ref().map(find).transpose()?.map(|user| user.uid.as_raw());
-        let log = Log::start(self.log_file.clone(), self.log_level, !self.nodaemonize)?;
+        let log = Log::start("lwes-journaller", self.log_file.clone(), self.log_level, !self.nodaemonize)?;
         // Whatever can fail is done while there is still someone to tell.
         let receiver = Receiver::bind(&self.address())?;
         let compression = if self.journal_type == "gz" { Compression::Gzip } else { Compression::None };
@@ -148,58 +146,4 @@ impl Arguments {
         }
         Ok(if whole? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
-}
-
-struct Log {
-    path: Option<PathBuf>,
-    mask: u32,
-    is_daemon: bool,
-    file: Mutex<Option<File>>,
-}
-
-impl Log {
-    fn start(path: Option<PathBuf>, mask: u32, is_daemon: bool) -> io::Result<&'static Self> {
-        let log = Box::leak(Box::new(Self { path, mask, is_daemon, file: Mutex::default() }));
-        log.reopen()?;
-        log::set_max_level(log::LevelFilter::Info);
-        log::set_logger(log).map_err(|error| io::Error::other(error.to_string())).map(|()| &*log)
-    }
-
-    fn reopen(&self) -> io::Result<()> {
-        let Some(path) = &self.path else { return Ok(()) };
-        let file = File::options().create(true).append(true).open(path);
-        let file = file.map_err(|error| io::Error::other(format!("cannot write {}: {error}", path.display())))?;
-        *self.file.lock().unwrap_or_else(PoisonError::into_inner) = Some(file);
-        Ok(())
-    }
-}
-
-fn to_syslog(record: &log::Record<'_>) -> io::Result<()> {
-    const DAEMON_FACILITY: u32 = 3 << 3;
-    let severity = match record.level() {
-        log::Level::Error => 3,
-        log::Level::Warn => 4,
-        _ => 6,
-    };
-    let line = format!("<{}>lwes-journaller[{}]: {}", DAEMON_FACILITY + severity, std::process::id(), record.args());
-    UnixDatagram::unbound()?.send_to(line.as_bytes(), "/dev/log").map(drop)
-}
-
-impl log::Log for Log {
-    fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
-        self.mask & 1 << metadata.level() as u32 != 0
-    }
-
-    fn log(&self, record: &log::Record<'_>) {
-        if self.enabled(record.metadata()) {
-            let line = format!("{:.3} {} {}\n", jiff::Timestamp::now(), record.level(), record.args());
-            let _ = match &mut *self.file.lock().unwrap_or_else(PoisonError::into_inner) {
-                Some(file) => file.write_all(line.as_bytes()),
-                None if self.is_daemon => to_syslog(record),
-                None => io::stderr().write_all(line.as_bytes()),
-            };
-        }
-    }
-
-    fn flush(&self) {}
 }

@@ -1,0 +1,83 @@
+//! TAO's `tao_cosevent`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use bellwire::Config;
+use bellwire::corba::{DEFAULT_CHANNEL, Name, OutsideNaming};
+
+use super::PidFile;
+use super::orb_options::OrbOptions;
+use crate::{Failure, daemon};
+
+/// Serves one untyped event channel
+#[derive(clap::Parser)]
+#[command(
+    args_override_self = true,
+    after_help = "It listens on loopback unless given -ORBListenEndpoints iiop://HOST:PORT. \
+    The channel is bound\nin the naming service of -ORBInitRef NameService=URI or $NameServiceIOR, and in its own."
+)]
+struct Arguments {
+    /// The channel's name in naming services
+    #[arg(short, default_value = "CosEventService")]
+    name: String,
+    /// Write the channel's IOR to this file
+    #[arg(short = 'o', value_name = "FILE")]
+    ior_file: Option<PathBuf>,
+    /// Keep the process id in this file
+    #[arg(short, value_name = "FILE")]
+    pid_file: Option<PathBuf>,
+    /// Use no outside naming service
+    #[arg(short = 'x')]
+    unnamed: bool,
+    /// Replace what is bound under the name
+    #[arg(short)]
+    rebind: bool,
+    /// Call back a client that disconnects
+    #[arg(short = 'b')]
+    callbacks: bool,
+    #[arg(short, short_alias = 'd', hide = true)]
+    typed: bool,
+    /// Keep connected proxies here, so that they outlive a restart
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+}
+
+pub fn run(mut words: Vec<String>) -> Result<ExitCode, Failure> {
+    let mut orb = OrbOptions::take(&mut words)?;
+    let arguments: Arguments = super::parse("tao_cosevent", words)?;
+    if arguments.typed {
+        return Err("-t and -d are for typed channels, which Bellwire does not have".into());
+    }
+    if let Ok(reference) = std::env::var("NameServiceIOR") {
+        orb.set("InitRef", &format!("NameService={reference}")).map_err(|cause| format!("NameServiceIOR: {cause}"))?;
+    }
+    let (mut config, unbinds) = (Config::default(), arguments.data_dir.is_none());
+    arguments.data_dir.into_iter().for_each(|path| config.store.set_directory(path));
+    let corba = &mut config.corba;
+    orb.apply(corba, 0);
+    (corba.channel.confirms_disconnects, corba.naming.default_channel) =
+        (arguments.callbacks, Name::simple(&arguments.name));
+    let outside = |service| OutsideNaming {
+        service,
+        keys: vec![DEFAULT_CHANNEL.into()],
+        rebinds: arguments.rebind || !unbinds,
+        unbinds,
+    };
+    corba.naming.outside = orb.naming().filter(|_| !arguments.unnamed).map(outside);
+    let is_lost = corba.naming.outside.is_none() && !arguments.unnamed;
+    let mut _pid_file = None;
+    daemon::run(config, |broker| {
+        orb.remarks("-ORBListenEndpoints iiop://:2809").for_each(|line| log::info!("{line}"));
+        if is_lost {
+            log::warn!("no naming service is looked for by multicast; name one with -ORBInitRef NameService=URI");
+        }
+        _pid_file = arguments.pid_file.map(PidFile::write).transpose()?;
+        for (path, corba) in arguments.ior_file.iter().zip(broker.corba()) {
+            daemon::write_whole(path, &corba.ior())?;
+        }
+        broker.describe().iter().for_each(|line| log::info!("{line}"));
+        log::info!("ready");
+        Ok(())
+    })
+}
