@@ -41,17 +41,19 @@ pub(crate) fn subscribe(
     Ok(inbox)
 }
 
-async fn serve(proxy: Arc<Proxy>, inbox: Inbox, consumer: ObjectRef) {
+/// There may be many thousands of these futures, so what is seldom needed is boxed.
+fn serve(proxy: Arc<Proxy>, inbox: Inbox, consumer: ObjectRef) -> impl Future<Output = ()> {
     let federated = federation::channel_of(&consumer).is_some();
     let client = proxy.client(consumer, inbox.subscriber().options().identity.location);
     let mut driver = PushDriver { client, channel: proxy.channel.clone(), federated, said_it_is_gone: false };
     // Another broker may be down for long, and nobody would join the channels again. Meanwhile it holds nobody up.
-    let away_timeout = (federated && proxy.channel.plan.journal.is_some()).then_some(Duration::MAX);
-    let reason =
-        deliver(inbox, &mut driver, RetryPolicy { away_timeout, ..RetryPolicy::default() }, &mut Alarm::default())
-            .await;
-    proxy.destroy(reason);
-    if !driver.said_it_is_gone {
-        proxy.farewell(&mut driver.client).await;
+    let waits_for_ever = federated && proxy.channel.plan.journal.is_some();
+    let policy = move || RetryPolicy { away_timeout: waits_for_ever.then_some(Duration::MAX), ..RetryPolicy::default() };
+    async move {
+        let mut alarm = Alarm::default();
+        proxy.destroy(deliver(inbox, &mut driver, policy(), &mut alarm).await);
+        if !driver.said_it_is_gone {
+            Box::pin(proxy.farewell(&mut driver.client)).await;
+        }
     }
 }

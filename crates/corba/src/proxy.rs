@@ -89,7 +89,7 @@ pub(crate) struct Proxy {
 
 pub(crate) enum State {
     Unconnected,
-    Supplier(Supplier),
+    Supplier(Box<Supplier>),
     Consumer(Subscriber),
     #[cfg(feature = "omnievents")]
     PullConsumer(Arc<pull::Tray>),
@@ -130,11 +130,11 @@ impl Proxy {
             (State::Unconnected, Role::Consumer) => State::Consumer(consumer::start(self, required()?, caller)?),
             #[cfg(feature = "omnievents")]
             (State::Unconnected, Role::PullSupplier) => {
-                State::Supplier(pull::start_pulling(self, required()?, caller)?)
+                State::Supplier(pull::start_pulling(self, required()?, caller)?.into())
             }
             #[cfg(feature = "omnievents")]
             (State::Unconnected, Role::PullConsumer) => State::PullConsumer(pull::Tray::start(self, peer, caller)?),
-            (State::Unconnected, _) => State::Supplier(Supplier::new(peer, caller.location)),
+            (State::Unconnected, _) => State::Supplier(Supplier::new(peer, caller.location).into()),
             _ => return Err(idl::ALREADY_CONNECTED),
         };
         self.channel.plan.journal.iter().for_each(|journal| journal.connected(self, peer, caller));
@@ -192,7 +192,7 @@ impl Proxy {
 
     /// As [`destroy`](Self::destroy), but what a federated supplier has queued goes too.
     pub(crate) fn destroy_with_channel(self: &Arc<Self>, reason: DropReason) {
-        if let State::Supplier(Supplier { own_queue: Some(queue), .. }) = &*self.state.lock() {
+        if let State::Supplier(supplier) = &*self.state.lock() && let Some(queue) = &supplier.own_queue {
             queue.close(reason);
         }
         self.destroy(reason);
@@ -203,7 +203,7 @@ impl Proxy {
         let is_unasked = self.has_left.load(Relaxed) && !self.channel.options().confirms_disconnects;
         if !is_unasked && !self.channel.is_suspended() {
             let _ =
-                tokio::time::timeout(FAREWELL_TIMEOUT, Box::pin(client.call(self.role.terms().farewell, &()))).await;
+                tokio::time::timeout(FAREWELL_TIMEOUT, client.call(self.role.terms().farewell, &())).await;
         }
     }
 }

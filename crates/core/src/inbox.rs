@@ -20,7 +20,8 @@ pub struct Inbox {
 
 impl Inbox {
     pub(crate) fn new(subscriber: Subscriber, lease: Option<u64>) -> Self {
-        Self { subscriber, hand: VecDeque::new(), lease }
+        // Most parcels are one run, and an empty queue would grow to four.
+        Self { subscriber, hand: VecDeque::with_capacity(1), lease }
     }
 
     /// The subscriber that this inbox belongs to.

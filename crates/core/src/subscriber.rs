@@ -109,7 +109,8 @@ pub(crate) struct State {
     pub(crate) wake_on_close: Option<Waker>,
     pub(crate) matched: u64,
     delivered: u64,
-    pub(crate) dropped: DropCounts,
+    /// Most subscribers never drop any.
+    dropped: Option<Box<DropCounts>>,
     /// Counts settlements. A stalled subscriber is one for which this stands still.
     progress: u64,
 }
@@ -125,7 +126,7 @@ impl Subscriber {
         let state = Mutex::new(State {
             status: if keeping.is_some() { Status::Inactive } else { Status::Active },
             ledger: keeping.clone().map(|keeping| Box::new(Ledger::new(keeping))),
-            runs: VecDeque::new(),
+            runs: VecDeque::with_capacity(1),
             ring: hub.budget().charge(0),
             queued: Load::default(),
             holding: Vec::new(),
@@ -136,7 +137,7 @@ impl Subscriber {
             wake_on_close: None,
             matched: 0,
             delivered: 0,
-            dropped: DropCounts::default(),
+            dropped: None,
             progress: 0,
         });
         Self(Arc::new(Shared { hub, slot, options, keeping, state }))
@@ -255,7 +256,7 @@ impl Subscriber {
         }
         if self.stored_queue().is_some() && state.queued.events > 0 {
             let events = std::mem::take(&mut state.queued).events;
-            state.dropped.add(reason, events);
+            state.count_dropped(reason, events);
             self.0.hub.log_drop(&self.0.options.name, reason, "", events);
         }
         self.drop_runs(state, reason, "", &runs);
@@ -275,7 +276,7 @@ impl Subscriber {
             matched: state.matched,
             delivered: state.delivered,
             queued: state.queued,
-            dropped: state.dropped,
+            dropped: state.dropped.as_deref().copied().unwrap_or_default(),
             blocking: state.holding.len(),
         }
     }
@@ -330,7 +331,7 @@ impl Subscriber {
                 if taken > 0 {
                     state.push(run.split_to(taken));
                 }
-                state.dropped.add(DropReason::QueueFull, run.span.events.len());
+                state.count_dropped(DropReason::QueueFull, run.span.events.len());
                 state.missed = state.missed.saturating_add(offered - taken);
                 refused.push(run);
                 full_rule = Some(rule);
@@ -391,7 +392,7 @@ impl Subscriber {
     pub(crate) fn drop_runs(&self, mut state: MutexGuard<'_, State>, reason: DropReason, detail: &str, runs: &[Run]) {
         let load: Load = runs.iter().map(Run::load).sum();
         state.remove_queued(load);
-        state.dropped.add(reason, load.events);
+        state.count_dropped(reason, load.events);
         state.progress += 1;
         MutexGuard::unlocked(&mut state, || self.0.hub.report_drops(&self.0.options.name, reason, detail, runs));
         self.unlock_and_release(state);
@@ -425,6 +426,12 @@ impl Subscriber {
 }
 
 impl State {
+    pub(crate) fn count_dropped(&mut self, reason: DropReason, events: usize) {
+        if events > 0 {
+ self.dropped.get_or_insert_default().add(reason, events);
+}
+    }
+
     fn push(&mut self, mut run: Run) {
         run.missed = std::mem::take(&mut self.missed);
         // The copy that it would repeat is one of those missed.

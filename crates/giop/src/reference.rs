@@ -131,6 +131,7 @@ impl ObjectRef {
             }
         }
         routes.sort_by_key(|route| matches!(route.endpoint, Endpoint::Tcp(_)));
+        routes.shrink_to_fit();
         routes
     }
 

@@ -171,7 +171,7 @@ impl Catalog {
         if create || self.queues.get(&queue).is_some_and(|queue| !queue.notes.is_empty()) {
             let notes = &mut self.queues.entry(queue).or_default().notes;
             match value {
-                Some(value) => notes.insert(key.clone(), value),
+                Some(value) => notes.insert(key.clone(), value.into_boxed_slice().into()),
                 None => notes.remove(&key),
             };
             self.unwritten.insert((queue, Part::Note(key)));

@@ -3,7 +3,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use super::{CallbackDriver, NO_ANSWER, Outcome, RetryPolicy, Timer};
-use crate::{DropReason, Inbox, Load, Subscriber};
+use crate::{DropReason, Inbox, Load};
 
 /// An event that has failed this many times on its own is suspected of being the cause. If that is
 /// not borne out, it is suspected again after twice as many.
@@ -13,17 +13,19 @@ const SUSPECTS_MAX: usize = 64;
 
 /// Delivers the inbox's events through `driver`, in order, until the inbox ends, and returns why it
 /// did. If the subscriber was closed, whatever is undelivered has been counted as dropped.
-pub async fn deliver(
+// As an `async fn`, its future would hold each argument twice, and there is one for every subscriber.
+pub fn deliver<'a>(
     inbox: Inbox,
-    driver: &mut dyn CallbackDriver,
+    driver: &'a mut dyn CallbackDriver,
     policy: RetryPolicy,
-    timer: &mut dyn Timer,
-) -> DropReason {
-    let subscriber = inbox.subscriber().clone();
-    let mut courier = Courier { subscriber, inbox, driver, policy, timer, events_max: usize::MAX };
-    loop {
-        if let Err(reason) = courier.deliver_next().await {
-            return courier.inbox.close(reason);
+    timer: &'a mut dyn Timer,
+) -> impl Future<Output = DropReason> + 'a {
+    let mut courier = Courier { inbox, driver, policy, timer, events_max: usize::MAX };
+    async move {
+        loop {
+            if let Err(reason) = courier.deliver_next().await {
+                return courier.inbox.close(reason);
+            }
         }
     }
 }
@@ -37,7 +39,6 @@ pub async fn await_return(inbox: Inbox, timeout: Duration, timer: &mut dyn Timer
 }
 
 struct Courier<'a> {
-    subscriber: Subscriber,
     inbox: Inbox,
     driver: &'a mut dyn CallbackDriver,
     policy: RetryPolicy,
@@ -50,13 +51,26 @@ impl Courier<'_> {
     /// Waits for a parcel or a probe, and calls until some of it is settled.
     async fn deliver_next(&mut self) -> Result<(), DropReason> {
         self.take().await?;
-        let timeout = self.policy.away_timeout.or(self.subscriber.options().stall_timeout);
+        match self.call().await? {
+            outcome if outcome.cause().is_none() => {
+                self.events_max = self.events_max.saturating_mul(2);
+                self.settle(&outcome);
+                Ok(())
+            }
+            // Boxed, since this future would be half the size of every subscriber's.
+            failure => Box::pin(self.persist(failure)).await,
+        }
+    }
+
+    /// Goes on after a call has failed.
+    async fn persist(&mut self, mut last: Outcome) -> Result<(), DropReason> {
+        let timeout = self.policy.away_timeout.or(self.inbox.subscriber().options().stall_timeout);
         let mut pause = self.policy.first_pause;
         let (mut declines, mut failures) = (0, 0_u32);
         let mut unavailable_since = None;
         let outcome = loop {
             let mut retry_by = None;
-            match self.call().await? {
+            match last {
                 Outcome::Gone(why) => return Err(self.give_up(DropReason::Disconnected, &why)),
                 Outcome::Declined(_) if declines + 1 < self.policy.declines_max => declines += 1,
                 outcome @ (Outcome::Unavailable(_) | Outcome::Failed(_)) => {
@@ -91,6 +105,7 @@ impl Courier<'_> {
             pause = pause.saturating_mul(2).min(self.policy.longest_pause);
             // With nothing to send, a ping shows whether it is back.
             self.take_by(self.timer.now() + self.policy.longest_pause).await?;
+            last = self.call().await?;
         };
         if unavailable_since.is_some() {
             self.inbox.set_active(true);
@@ -137,7 +152,7 @@ impl Courier<'_> {
     async fn take_by(&mut self, deadline: Instant) -> Result<bool, DropReason> {
         let limit = self.limit();
         poll_fn(|context| match self.inbox.poll_take(context, limit) {
-            Poll::Pending if self.subscriber.queued().events > 0 => self.timer.poll_until(context, deadline).map(Ok),
+            Poll::Pending if self.inbox.subscriber().queued().events > 0 => self.timer.poll_until(context, deadline).map(Ok),
             Poll::Pending => Poll::Ready(Ok(())),
             ready => ready,
         })
@@ -181,7 +196,7 @@ impl Courier<'_> {
 
     /// Makes one call. It is abandoned at its timeout, or a little after the inbox ends.
     async fn call(&mut self) -> Result<Outcome, DropReason> {
-        let timeout = self.policy.call_timeout.or(self.subscriber.options().stall_timeout);
+        let timeout = self.policy.call_timeout.or(self.inbox.subscriber().options().stall_timeout);
         let mut deadline = timeout.and_then(|timeout| self.timer.now().checked_add(timeout));
         let parcel = self.inbox.parcel();
         let mut call = if parcel.is_empty() { self.driver.ping() } else { self.driver.deliver(parcel) };

@@ -179,7 +179,7 @@ impl Subscriber {
         state.wake_reader();
         if let Some((events, why)) = lost {
             state.remove_queued(Load { events, bytes: 0 });
-            state.dropped.add(DropReason::Damaged, events);
+            state.count_dropped(DropReason::Damaged, events);
             drop(state);
             self.hub().log_drop(&self.options().name, DropReason::Damaged, &why, events);
         }
@@ -193,7 +193,7 @@ impl Subscriber {
         let taken = run.count_within(room).max((state.queued.events == 0).into());
         state.matched += run.len() as u64;
         state.queued += run.block.load_of(run.span.events.start..run.span.events.start + taken);
-        state.dropped.add(DropReason::QueueFull, run.len() - taken as usize);
+        state.count_dropped(DropReason::QueueFull, run.len() - taken as usize);
         taken
     }
 
