@@ -2,8 +2,9 @@ use std::time::Duration;
 
 use bellwire_core::subject::Pattern;
 use bellwire_core::{CallbackDriver, Hub, Identity, Inbox, RetryPolicy, Subscriber, Subscription, deliver};
-use bellwire_net::{Alarm, Service, Shell, Workers};
+use bellwire_net::{Access, Alarm, Service, Shell, Workers};
 
+use crate::config::Exposure;
 use crate::{Config, Error, Publisher, QueueLimits, Receiver, SubscriberOptions};
 
 /// A running broker. It shares nothing with any other in the process. Dropping it stops it.
@@ -11,6 +12,11 @@ pub struct Broker {
     shell: Shell,
     workers: Option<Workers>,
     drain_timeout: Duration,
+    exposures: Vec<Exposure>,
+    #[cfg(feature = "nats")]
+    cluster: Option<bellwire_nats::ClusterService>,
+    #[cfg(feature = "http")]
+    http: bellwire_http::HttpService,
     #[cfg(feature = "corba")]
     corba: Option<bellwire_corba::CorbaService>,
     #[cfg(feature = "lwes")]
@@ -56,16 +62,24 @@ impl Broker {
             #[cfg(feature = "nats")]
             bellwire_core::value::binary::DECODER,
         ];
+        let exposures = config.exposures();
+        config.check_access(&exposures)?;
         let mut hub = config.hub;
+        let access = Access::new(config.access, hub.permissions.take())?;
+        hub.permissions = Some(access.clone());
         hub.decoders.extend::<[bellwire_core::value::Decoder; _]>(decoders);
         let hub = Hub::new(hub);
         #[cfg(feature = "store")]
         let store = OpenStore(bellwire_store::Store::open(&hub, config.store)?);
-        let (shell, workers) = Shell::start(hub, config.shell)?;
+        let (shell, workers) = Shell::start(hub, access, config.shell)?;
         Ok(Self {
-            // First, so that its stored subscriptions are in force before anybody can publish.
+            // Each comes before those that could publish what its subscribers want, as far as that can be.
+            #[cfg(feature = "nats")]
+            cluster: bellwire_nats::ClusterService::start(&shell, config.cluster)?,
             #[cfg(feature = "xmlblaster")]
             xmlblaster: bellwire_xmlblaster::XmlBlasterService::start(&shell, &store.0, config.xmlblaster)?,
+            #[cfg(feature = "http")]
+            http: bellwire_http::HttpService::start(&shell, &store.0, config.http)?,
             #[cfg(feature = "nats")]
             nats: bellwire_nats::NatsService::start(&shell, &store.0, config.nats, config.aw.to_string())?,
             #[cfg(feature = "corba")]
@@ -76,13 +90,35 @@ impl Broker {
                 config.corba,
             )?,
             #[cfg(feature = "lwes")]
-            lwes: bellwire_lwes::broker::LwesService::start(shell.hub(), config.lwes)?,
+            lwes: bellwire_lwes::broker::LwesService::start(&shell, config.lwes)?,
             #[cfg(feature = "store")]
             store,
             shell,
             workers: Some(workers),
             drain_timeout: config.drain_timeout,
+            exposures,
         })
+    }
+
+    /// Takes the access settings and the routes from `config`, and reads the certificates again. Clients stay
+    /// connected, and lose the subscriptions that they may no longer have. After an error, nothing has changed.
+    pub fn reload(&self, config: Config) -> Result<(), Error> {
+        config.check_access(&self.exposures)?;
+        self.shell.access().replace(config.access)?;
+        self.hub().set_routes(config.hub.routes);
+        self.hub().recheck_permissions();
+        Ok(())
+    }
+
+    /// What the status page shows. The first after a pause has no rates.
+    pub fn status(&self) -> crate::Value {
+        self.shell.status()
+    }
+
+    /// The HTTP service, which knows its address if it has one.
+    #[cfg(feature = "http")]
+    pub fn http(&self) -> &bellwire_http::HttpService {
+        &self.http
     }
 
     /// The CORBA service, which has the channel's IOR, if one was configured.
@@ -187,6 +223,10 @@ impl Broker {
             Some(&self.lwes),
             #[cfg(feature = "xmlblaster")]
             self.xmlblaster.as_ref().map(|service| service as _),
+            #[cfg(feature = "http")]
+            Some(&self.http),
+            #[cfg(feature = "nats")]
+            self.cluster.as_ref().map(|service| service as _),
         ];
         services.into_iter().flatten().collect()
     }

@@ -1,17 +1,25 @@
 use std::time::Duration;
 
-use crate::{HubOptions, ShellOptions};
+use crate::{AccessOptions, HubOptions, ShellOptions};
 
 /// Everything that a [`Broker`](crate::Broker) starts from. The default has no listeners.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Config {
+    /// Who may connect, and what they may do.
+    pub access: AccessOptions,
     /// Event types and client groups, for programs on the webMethods Broker's C API.
     #[cfg(feature = "nats")]
     pub aw: bellwire_aw::Definitions,
     /// CORBA channels. They are served only if there is an address for them.
     #[cfg(feature = "corba")]
     pub corba: bellwire_corba::CorbaOptions,
+    /// The link to a NATS cluster, if it has servers.
+    #[cfg(feature = "nats")]
+    pub cluster: bellwire_nats::ClusterOptions,
+    /// The HTTP listener, if it has an address, and webhooks.
+    #[cfg(feature = "http")]
+    pub http: bellwire_http::HttpOptions,
     /// The LWES listener, if it has an address, and emitters.
     #[cfg(feature = "lwes")]
     pub lwes: bellwire_lwes::broker::LwesOptions,
@@ -47,6 +55,11 @@ impl Default for Config {
             store: bellwire_store::StoreOptions::default(),
             #[cfg(feature = "xmlblaster")]
             xmlblaster: bellwire_xmlblaster::XmlBlasterOptions::default(),
+            #[cfg(feature = "nats")]
+            cluster: bellwire_nats::ClusterOptions::default(),
+            #[cfg(feature = "http")]
+            http: bellwire_http::HttpOptions::default(),
+            access: AccessOptions::default(),
             hub: HubOptions::default(),
             shell: ShellOptions::default(),
             drain_timeout: Duration::from_secs(30),
@@ -54,7 +67,44 @@ impl Default for Config {
     }
 }
 
+/// A listener's name and address, and whether its protocol has a login.
+pub(crate) type Exposure = (&'static str, crate::HostPort, bool);
+
 impl Config {
+    /// Checks all that can be without starting a broker: that no listener is open by accident, and the certificates.
+    pub fn check(&self) -> Result<(), crate::Error> {
+        self.check_access(&self.exposures())?;
+        Ok(bellwire_net::Access::new(self.access.clone(), None).map(drop)?)
+    }
+
+    pub(crate) fn check_access(&self, exposures: &[Exposure]) -> std::io::Result<()> {
+        exposures
+            .iter()
+            .try_for_each(|(wire, address, has_login)| self.access.check_listener(wire, address, *has_login))
+    }
+
+    /// The listeners that only the access settings can guard.
+    pub(crate) fn exposures(&self) -> Vec<Exposure> {
+        let own: [(_, &Option<crate::HostPort>, _); _] = [
+            #[cfg(feature = "corba")]
+            ("CORBA", &self.corba.listen, false),
+            #[cfg(feature = "http")]
+            ("HTTP", &self.http.listen, true),
+            #[cfg(feature = "lwes")]
+            ("LWES", &self.lwes.listen, false),
+            #[cfg(feature = "nats")]
+            ("NATS", &self.nats.listen, true),
+        ];
+        let all = own.into_iter().map(|(wire, address, has_login)| (wire, address.clone(), has_login));
+        #[cfg(feature = "xmlblaster")]
+        let all = all.chain({
+            let mut options = self.xmlblaster.clone();
+            let unguarded = bellwire_xmlblaster::Wire::ALL.into_iter().filter(|_| self.xmlblaster.htpasswd.is_none());
+            unguarded.map(move |wire| ("xmlBlaster", options.listener(wire).take(), true))
+        });
+        all.filter_map(|(wire, address, has_login)| Some((wire, address?, has_login))).collect()
+    }
+
     /// Keeps durable subscribers and their events in the directory at `path`, which is made if need be.
     #[cfg(feature = "store")]
     pub fn with_data_dir(mut self, path: impl Into<std::path::PathBuf>) -> Self {
@@ -66,6 +116,13 @@ impl Config {
     #[cfg(feature = "corba")]
     pub fn with_corba(mut self, listen: crate::HostPort) -> Self {
         self.corba.listen = Some(listen);
+        self
+    }
+
+    /// Serves HTTP events and the status page on `listen`.
+    #[cfg(feature = "http")]
+    pub fn with_http(mut self, listen: crate::HostPort) -> Self {
+        self.http.listen = Some(listen);
         self
     }
 

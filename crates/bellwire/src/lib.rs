@@ -31,11 +31,15 @@ pub use bellwire_corba as corba;
 pub use bellwire_core as core;
 pub use bellwire_core::value::Value;
 pub use bellwire_core::{DropReason, Event, HubOptions, Overflow, QueueLimits, SubscriberOptions};
+#[cfg(feature = "http")]
+pub use bellwire_http as http;
 #[cfg(feature = "lwes")]
 pub use bellwire_lwes as lwes;
 #[cfg(feature = "nats")]
 pub use bellwire_nats as nats;
-pub use bellwire_net::{CallbackRule, HostPort, ShellOptions};
+pub use bellwire_net::{AccessOptions, CallbackRule, HostPort, Rights, ShellOptions, User};
+#[cfg(feature = "secure")]
+pub use bellwire_net::{TlsOptions, hash_password, hash_token};
 #[cfg(feature = "store")]
 pub use bellwire_store as store;
 #[cfg(feature = "xmlblaster")]

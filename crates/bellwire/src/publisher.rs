@@ -1,5 +1,5 @@
 use bellwire_core::value::{TYPE_HEADER, Value};
-use bellwire_core::{Admission, Batch, Channel, Identity};
+use bellwire_core::{Batch, Channel, Identity};
 
 use crate::{Error, Event, block_on};
 
@@ -30,17 +30,12 @@ impl Publisher {
     /// costs little more than one event.
     pub async fn send(&self, batch: Batch) -> Result<(), Error> {
         #[cfg(feature = "store")]
-        let admission = {
+        {
             let misused = |header| log::warn!("ignored a {header} header that is missing or not valid");
-            let published = self.store.publish(&self.channel, &self.identity, batch, misused)?;
-            for original in published.originals {
-                original.await.map_err(bellwire_core::Refusal::from)?;
-            }
-            published.admission
-        };
+            self.store.publish(&self.channel, &self.identity, batch, misused)?.accepted().await?;
+        }
         #[cfg(not(feature = "store"))]
-        let admission = self.channel.publish(&self.identity, batch)?;
-        if let Admission::Waiting(ticket) = admission {
+        if let bellwire_core::Admission::Waiting(ticket) = self.channel.publish(&self.identity, batch)? {
             ticket.await?;
         }
         Ok(())

@@ -148,6 +148,8 @@ impl Settings<'_> {
         ] {
             *listener = text(address)?.map(str::parse).transpose()?.or(listener.take());
         }
+        // Its struct has no settings for access, so an address there is the word that it is open.
+        config.access.open |= file.is_none();
         let channel = &mut config.corba.channel;
         for (queue, size, rejects) in [
             (&mut channel.master_queue, self.channel_max_size, self.channel_rejects),

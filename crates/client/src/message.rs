@@ -81,6 +81,14 @@ impl Message {
         self.subject.len() + self.headers.len() + self.body.len() + size_of::<Self>()
     }
 
+    /// As one JSON object has it, with its subject and headers.
+    pub fn to_value(&self) -> Value {
+        let reply = self.reply_subject().unwrap_or_default();
+        let event =
+            Event { subject: self.part(&self.subject), reply: reply.as_bytes(), body: self.body(), ..self.lines() };
+        Value::of_message(&event, self.binary().and_then(|record| binary::decode(record).ok()))
+    }
+
     fn lines(&self) -> Event<'_> {
         Event { headers: self.part(&self.headers), ..Event::default() }
     }

@@ -18,6 +18,7 @@ use bellwire_core::Event;
 use bellwire_core::value::Value;
 use bellwire_nats::codec::{BELLWIRE_FIELD, BINARY_FIELD, ClientOp, Frame, ServerOp};
 use bellwire_nats::durable::{ERROR_HEADER, IDS_HEADER};
+use bellwire_nats::login_fields;
 use bytes::{Buf, BytesMut};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
@@ -74,7 +75,7 @@ impl Session {
                 break server;
             }
         };
-        let options = Value::fields([
+        let fields = [
             ("verbose", false.into()),
             ("pedantic", false.into()),
             ("echo", session.shared.options.echo.into()),
@@ -85,7 +86,8 @@ impl Session {
             ("protocol", 1.into()),
             ("lang", "rust".into()),
             ("version", env!("CARGO_PKG_VERSION").into()),
-        ]);
+        ];
+        let options = Value::fields(fields.into_iter().chain(login_fields(transport.credentials().as_ref())));
         let mut hello = Vec::new();
         ClientOp::Connect(options.to_string().as_bytes()).write(&mut hello);
         let inbox = format!("{}>", session.shared.inbox);
@@ -268,9 +270,6 @@ fn address(
 
 fn read_info(json: &[u8]) -> io::Result<ServerInfo> {
     let info = Value::from_json(json).map_err(io::Error::other)?;
-    if info.field("tls_required") == Some(&Value::Bool(true)) {
-        return Err(io::Error::other("the server requires TLS"));
-    }
     let payload_bytes_max =
         info.field("max_payload").and_then(Value::as_integer).and_then(|bytes| bytes.try_into().ok());
     Ok(ServerInfo {

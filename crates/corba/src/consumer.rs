@@ -15,6 +15,7 @@ use crate::push::PushDriver;
 pub(crate) fn start(proxy: &Arc<Proxy>, consumer: &ObjectRef, caller: &Identity) -> Result<Subscriber, Exception> {
     let place = proxy.callable_address(consumer, caller)?.to_string();
     let inbox = subscribe(proxy, &place, Some(consumer), caller)?;
+    inbox.subscriber().set_address(Some(place.into()));
     let (subscriber, proxy, consumer) = (inbox.subscriber().clone(), proxy.clone(), consumer.clone());
     proxy.channel.orb().shell().clone().spawn(move || serve(proxy, inbox, consumer));
     Ok(subscriber)
@@ -29,11 +30,10 @@ pub(crate) fn subscribe(
 ) -> Result<Inbox, Exception> {
     let channel = &proxy.channel;
     let inbox = channel.orb().shell().hub().subscriber(SubscriberOptions {
-        name: format!("{} at {}", proxy.name(), place.escape_debug()).into(),
         identity: caller.clone(),
         queue: channel.options().proxy_queue,
         stall_timeout: channel.options().stall_timeout,
-        outlives_broker: false,
+        ..SubscriberOptions::of("corba", format!("{} at {}", proxy.name(), place.escape_debug()))
     });
     let (toward, filter) = (consumer.and_then(federation::channel_of), channel.plan.filter.clone());
     let subscription = Subscription { toward, filter, ..channel.subject.clone().into() };
@@ -48,7 +48,8 @@ fn serve(proxy: Arc<Proxy>, inbox: Inbox, consumer: ObjectRef) -> impl Future<Ou
     let mut driver = PushDriver { client, channel: proxy.channel.clone(), federated, said_it_is_gone: false };
     // Another broker may be down for long, and nobody would join the channels again. Meanwhile it holds nobody up.
     let waits_for_ever = federated && proxy.channel.plan.journal.is_some();
-    let policy = move || RetryPolicy { away_timeout: waits_for_ever.then_some(Duration::MAX), ..RetryPolicy::default() };
+    let policy =
+        move || RetryPolicy { away_timeout: waits_for_ever.then_some(Duration::MAX), ..RetryPolicy::default() };
     async move {
         let mut alarm = Alarm::default();
         proxy.destroy(deliver(inbox, &mut driver, policy(), &mut alarm).await);

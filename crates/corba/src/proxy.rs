@@ -192,7 +192,9 @@ impl Proxy {
 
     /// As [`destroy`](Self::destroy), but what a federated supplier has queued goes too.
     pub(crate) fn destroy_with_channel(self: &Arc<Self>, reason: DropReason) {
-        if let State::Supplier(supplier) = &*self.state.lock() && let Some(queue) = &supplier.own_queue {
+        if let State::Supplier(supplier) = &*self.state.lock()
+            && let Some(queue) = &supplier.own_queue
+        {
             queue.close(reason);
         }
         self.destroy(reason);
@@ -202,8 +204,7 @@ impl Proxy {
     pub(crate) async fn farewell(&self, client: &mut Client) {
         let is_unasked = self.has_left.load(Relaxed) && !self.channel.options().confirms_disconnects;
         if !is_unasked && !self.channel.is_suspended() {
-            let _ =
-                tokio::time::timeout(FAREWELL_TIMEOUT, client.call(self.role.terms().farewell, &())).await;
+            let _ = tokio::time::timeout(FAREWELL_TIMEOUT, client.call(self.role.terms().farewell, &())).await;
         }
     }
 }

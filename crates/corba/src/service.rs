@@ -17,6 +17,7 @@ use crate::{FACTORY_KEY, directory::Directory};
 pub const DEFAULT_CHANNEL: &str = "EventService";
 /// The port that a `corbaloc` with none means.
 pub const DEFAULT_PORT: u16 = 2809;
+const WIRE: &str = "corba";
 /// The most proxies of all channels together, unless one channel's own limit is higher.
 const PROXIES_MAX: usize = 131_072;
 
@@ -70,6 +71,7 @@ impl CorbaService {
         let channels = options.more_channels;
         let proxies_max =
             channels.values().fold(PROXIES_MAX, |most, channel| most.max(channel.proxies_max.saturating_mul(2)));
+        options.orb.has_tls = shell.access().has_tls(WIRE);
         let site = Site::new(Orb::new(shell, &listeners, options.orb)?, proxies_max);
 
         #[cfg(feature = "gateway")]
@@ -89,7 +91,7 @@ impl CorbaService {
             site.channels.lock().insert(name.into(), channel);
         }
 
-        let acceptor = site.orb.acceptor();
+        let acceptor = site.orb.acceptor().with_tls_of(WIRE);
         listeners.into_iter().for_each(|listener| listener.accept(&acceptor));
         Ok(Some(Self {
             site,

@@ -10,6 +10,22 @@ pub struct Identity {
     pub location: Location,
 }
 
+impl Identity {
+    /// The broker itself, for a stored subscriber of its own. Nobody can log in under this name.
+    pub fn broker() -> Self {
+        Self { user: Some("".into()), location: Location::InProcess }
+    }
+
+    /// Whether it is the broker, or the program that embeds it.
+    pub fn is_broker(&self) -> bool {
+        match self.location {
+            Location::InProcess => self.user.as_deref().is_none_or(str::is_empty),
+            Location::UnixSocket => self.user.as_deref() == Some(""),
+            Location::Network(_) => false,
+        }
+    }
+}
+
 /// Where a client is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Location {

@@ -116,6 +116,12 @@ impl Batch {
         self.records.is_empty()
     }
 
+    /// The last event's subject.
+    #[inline]
+    pub fn last_subject(&self) -> Option<&[u8]> {
+        self.records.last().map(|last| self.subject_of(last))
+    }
+
     /// Whether any event has headers.
     pub fn has_headers(&self) -> bool {
         self.has_headers

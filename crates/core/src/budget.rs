@@ -22,6 +22,11 @@ impl Budget {
         Self(Arc::new(Account { limit, used: AtomicUsize::new(0) }))
     }
 
+    /// All the bytes that there are.
+    pub fn limit(&self) -> usize {
+        self.0.limit
+    }
+
     /// The bytes now charged.
     pub fn used(&self) -> usize {
         self.0.used.load(Relaxed)

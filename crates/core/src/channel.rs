@@ -1,7 +1,7 @@
 use std::collections::VecDeque;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
@@ -21,10 +21,23 @@ use crate::{
 #[derive(Clone)]
 pub struct Channel(Arc<Shared>);
 
+pub(crate) struct WeakChannel(Weak<Shared>);
+
+impl WeakChannel {
+    pub(crate) fn upgrade(&self) -> Option<Channel> {
+        self.0.upgrade().map(Channel)
+    }
+
+    pub(crate) fn is_alive(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+}
+
 struct Shared {
     hub: Hub,
     name: Arc<str>,
     id: u64,
+    is_link: bool,
     limits: QueueLimits,
     state: Mutex<State>,
 }
@@ -101,13 +114,30 @@ pub struct ChannelStats {
 }
 
 impl Channel {
-    pub(crate) fn new(hub: Hub, name: Arc<str>, limits: QueueLimits) -> Self {
+    pub(crate) fn new(hub: Hub, name: Arc<str>, limits: QueueLimits, is_link: bool) -> Self {
         static IDS_USED: AtomicU64 = AtomicU64::new(0);
-        Self(Arc::new(Shared { hub, name, id: IDS_USED.fetch_add(1, Relaxed), limits, state: Mutex::default() }))
+        let id = IDS_USED.fetch_add(1, Relaxed);
+        let channel = Self(Arc::new(Shared { hub, name, id, is_link, limits, state: Mutex::default() }));
+        channel.0.hub.census().add_channel(&channel);
+        channel
     }
 
-    pub(crate) fn id(&self) -> u64 {
+    /// No other channel has had this.
+    pub fn id(&self) -> u64 {
         self.0.id
+    }
+
+    /// What logs and dead letters call it.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    pub(crate) fn is_link(&self) -> bool {
+        self.0.is_link
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakChannel {
+        WeakChannel(Arc::downgrade(&self.0))
     }
 
     /// Has `asker` [notified](Self::notify), with what `write_notice` adds to the batch, of each
@@ -148,7 +178,7 @@ impl Channel {
         if hub.is_stopping() {
             return Err(Refusal::Stopping);
         }
-        hub.show_observer(&batch);
+        hub.show_observer(&batch, self);
         let state = &mut *self.0.state.lock();
         if state.closed {
             return Err(Refusal::Closed);
@@ -229,6 +259,7 @@ impl Channel {
 
     fn accept(&self, state: &mut State, batch: Batch, audience: Audience) -> Option<Storing> {
         state.accepted += batch.len() as u64;
+        self.0.hub.census().count(&batch);
         let block = Block::new(batch, self.0.hub.budget());
         if state.holds == 0 {
             return self.route(state, &block, audience);
@@ -239,7 +270,7 @@ impl Channel {
     }
 
     fn route(&self, state: &mut State, block: &Arc<Block>, audience: Audience) -> Option<Storing> {
-        let copies = self.0.hub.apply_routes(block);
+        let copies = self.0.hub.apply_routes(block, Some(self));
         let routed = self.0.hub.route(copies.as_ref().unwrap_or(block), Source::Channel(self, audience));
         let held_by_asker = match &copies {
             _ if routed.unanswered.is_empty() => 0,

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Write};
 use std::sync::Arc;
+use std::time::Instant;
 
 use crate::block::Run;
 use crate::{Batch, Event};
@@ -20,6 +21,7 @@ pub(crate) const DEAD_LETTER_TOKENS: [&[u8]; 2] = [b"$BW", b"dead"];
 const DEAD_LETTER_BATCH_BYTES: usize = 64 << 10;
 /// The most lines that one round of logging writes before it sums up the rest.
 const LOG_LINES_MAX: usize = 8;
+const RECENT_MAX: usize = 32;
 
 /// Why an event was given up, or a subscriber closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,41 +135,67 @@ impl DropCounts {
 #[derive(Default)]
 pub(crate) struct DropLog {
     pub(crate) totals: DropCounts,
-    lines: Vec<Line>,
+    /// Oldest first.
+    pub(crate) recent: Vec<(Instant, Loss)>,
+    lines: Vec<Loss>,
     unlisted: usize,
 }
 
-struct Line {
-    owner: Arc<str>,
-    reason: DropReason,
-    first_detail: String,
-    events: usize,
+/// Events that one subscriber or channel has dropped for one reason, at about one time.
+#[derive(Clone, Debug)]
+pub struct Loss {
+    /// Its name.
+    pub owner: Arc<str>,
+    /// Why.
+    pub reason: DropReason,
+    /// The first one's subject, if it had got as far as having one.
+    pub first_subject: String,
+    /// More about why the first was dropped, if there is more to say.
+    pub first_detail: String,
+    /// How many.
+    pub events: usize,
 }
 
 impl DropLog {
-    pub(crate) fn record(&mut self, owner: &Arc<str>, reason: DropReason, detail: &str, events: usize) {
+    pub(crate) fn record(&mut self, owner: &Arc<str>, reason: DropReason, subject: &[u8], detail: &str, events: usize) {
         self.totals.add(reason, events);
         if let Some(line) = self.lines.iter_mut().find(|line| line.reason == reason && line.owner == *owner) {
             line.events += events;
         } else if self.lines.len() < LOG_LINES_MAX {
-            self.lines.push(Line { owner: owner.clone(), reason, first_detail: one_line(detail), events });
+            let first_subject = String::from_utf8_lossy(subject).into();
+            self.lines.push(Loss {
+                owner: owner.clone(),
+                reason,
+                first_subject,
+                first_detail: one_line(detail),
+                events,
+            });
         } else {
             self.unlisted += events;
         }
+    }
+
+    /// Keeps what has not been logged yet as having happened at `now`.
+    pub(crate) fn remember(&mut self, now: Instant) {
+        self.recent.extend(self.lines.iter().map(|line| (now, line.clone())));
+        self.recent.drain(..self.recent.len().saturating_sub(RECENT_MAX));
     }
 
     pub(crate) fn is_flushed(&self) -> bool {
         self.lines.is_empty()
     }
 
-    /// The text of what has been recorded since the last call.
-    pub(crate) fn take_lines(&mut self) -> Vec<String> {
-        let listed = self.lines.drain(..).map(|Line { owner, reason, first_detail, events }| {
-            let separator = if first_detail.is_empty() { "" } else { ": " };
-            format!("{}: dropped {events} event(s), {reason}{separator}{first_detail}", one_line(&owner))
-        });
-        let unlisted = std::mem::take(&mut self.unlisted);
-        listed.chain((unlisted > 0).then(|| format!("dropped {unlisted} more event(s) elsewhere"))).collect()
+    /// What has been recorded since the last call, and how many more events there were no lines for.
+    pub(crate) fn take_lines(&mut self) -> (Vec<Loss>, usize) {
+        (std::mem::take(&mut self.lines), std::mem::take(&mut self.unlisted))
+    }
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { owner, reason, first_detail, events, .. } = self;
+        let separator = if first_detail.is_empty() { "" } else { ": " };
+        write!(formatter, "{}: dropped {events} event(s), {reason}{separator}{first_detail}", one_line(owner))
     }
 }
 
@@ -211,13 +239,12 @@ mod tests {
     fn a_flood_of_drops_makes_few_lines_that_add_up() {
         let mut log = DropLog::default();
         for number in 0..1000 {
-            log.record(&format!("s{}", number % 10).into(), DropReason::Refused, "too\nbig", 2);
+            log.record(&format!("s{}", number % 10).into(), DropReason::Refused, b"a", "too\nbig", 2);
         }
-        let lines = log.take_lines();
-        assert_eq!(lines.len(), LOG_LINES_MAX + 1);
-        assert_eq!(lines[0], "s0: dropped 200 event(s), refused: too big");
-        assert_eq!(lines[LOG_LINES_MAX], "dropped 400 more event(s) elsewhere");
+        let (lines, unlisted) = log.take_lines();
+        assert_eq!((lines.len(), unlisted), (LOG_LINES_MAX, 400));
+        assert_eq!(lines[0].to_string(), "s0: dropped 200 event(s), refused: too big");
         assert_eq!(log.totals.total(), 2000);
-        assert!(log.take_lines().is_empty());
+        assert!(log.is_flushed());
     }
 }

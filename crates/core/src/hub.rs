@@ -6,16 +6,18 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, RwLock};
 
 use crate::block::{Block, Run};
+use crate::demand::Demand;
 use crate::drops::{self, DEAD_LETTER_TOKENS, DropLog};
 use crate::observer::{Observation, Observer};
 use crate::router::Router;
-use crate::routes::Routes;
+use crate::routes::{Routes, Routing};
 use crate::routing::{self, Audience, Routed, Source};
+use crate::subject::Pattern;
 use crate::value::{self, Decoder, Value, ValueError};
 use crate::watchdog::Watchdog;
 use crate::{
-    Action, Batch, Budget, Channel, DropCounts, DropReason, Event, Identity, Inbox, Keeping, Permissions, QueueLimits,
-    QueueRule, Route, Storing, Subscriber, SubscriberOptions,
+    Action, Batch, Budget, Census, Channel, DropCounts, DropReason, Event, Identity, Inbox, Keeping, Loss, Permissions,
+    QueueLimits, QueueRule, Route, Storing, Subscriber, SubscriberOptions,
 };
 
 /// Drops are logged at most this often.
@@ -59,7 +61,10 @@ struct Shared {
     router: RwLock<Router>,
     budget: Budget,
     permissions: Option<Arc<dyn Permissions>>,
-    routes: Routes,
+    routes: RwLock<Option<Arc<Routes>>>,
+    /// So that a broker with none takes no lock for them.
+    has_routes: AtomicBool,
+    census: Census,
     queue_rules: Vec<QueueRule>,
     decoders: Vec<Decoder>,
     observation: OnceLock<Observation>,
@@ -75,11 +80,13 @@ impl Hub {
 
     /// A hub with no channels or subscribers.
     pub fn new(options: HubOptions) -> Self {
-        Self(Arc::new(Shared {
+        let hub = Self(Arc::new(Shared {
             router: RwLock::default(),
             budget: Budget::new(options.memory_budget),
             permissions: options.permissions,
-            routes: Routes::new(options.routes),
+            routes: RwLock::default(),
+            has_routes: false.into(),
+            census: Census::default(),
             queue_rules: options.queue_rules,
             decoders: options.decoders,
             observation: OnceLock::new(),
@@ -87,12 +94,97 @@ impl Hub {
             drops: Mutex::default(),
             last_logged: Mutex::default(),
             stopping: AtomicBool::new(false),
-        }))
+        }));
+        hub.set_routes(options.routes);
+        hub
+    }
+
+    /// Replaces the routes, from the next batch on.
+    pub fn set_routes(&self, routes: Vec<Route>) {
+        let new = (!routes.is_empty()).then(|| Arc::new(Routes::new(routes)));
+        let mut router = self.0.router.write();
+        let old = std::mem::replace(&mut *self.0.routes.write(), new.clone());
+        self.0.has_routes.store(new.is_some(), Relaxed);
+        if let Some(demand) = &mut router.table.demand {
+            new.iter().flat_map(|routes| routes.sources()).for_each(|pattern| demand.get_mut().add(pattern));
+            old.iter().flat_map(|routes| routes.sources()).for_each(|pattern| demand.get_mut().remove(pattern));
+        }
+    }
+
+    /// Whether there are any routes.
+    #[inline]
+    pub fn has_routes(&self) -> bool {
+        self.0.has_routes.load(Relaxed)
+    }
+
+    #[inline]
+    fn routes(&self) -> Option<Arc<Routes>> {
+        self.has_routes().then(|| self.0.routes.read().clone())?
+    }
+
+    fn routing(&self, channel: Option<&Channel>) -> Routing<'_> {
+        Routing { decoders: &self.0.decoders, is_from_link: channel.is_some_and(Channel::is_link) }
+    }
+
+    /// The subjects that routes copy `event` to.
+    pub fn subjects_of_copies(&self, event: &Event<'_>) -> Vec<Vec<u8>> {
+        self.routes().iter().flat_map(|routes| routes.subjects_of_copies(event, self.routing(None))).collect()
+    }
+
+    /// Starts to follow which patterns are wanted: `always`, the routes' sources, and those of every subscriber but `link`.
+    pub fn track_demand(&self, link: &Subscriber, always: &[Pattern]) {
+        let (mut router, mut demand) = (self.0.router.write(), Demand::default());
+        let subscribed = router
+            .members
+            .iter()
+            .filter(|(_, member)| member.subscriber != *link)
+            .flat_map(|(_, member)| member.patterns());
+        let routes = self.routes();
+        subscribed
+            .chain(routes.iter().flat_map(|routes| routes.sources()))
+            .chain(always)
+            .for_each(|pattern| demand.add(pattern));
+        router.table.demand = Some(demand.into());
+    }
+
+    /// Ready with the patterns that have begun or ceased to be wanted, and which. Only the last task to ask is woken.
+    pub fn poll_demand(&self, context: &Context<'_>) -> Poll<Vec<(Pattern, bool)>> {
+        self.0.router.read().table.demand.as_ref().map_or(Poll::Pending, |demand| demand.lock().poll_changes(context))
+    }
+
+    /// Ends the subscriptions that are no longer permitted, and logs each.
+    pub fn recheck_permissions(&self) {
+        let is_denied = |subscriber: &Subscriber, pattern: &Pattern| {
+            !self.allows(&subscriber.options().identity, Action::Subscribe, [pattern.as_bytes()])
+        };
+        let ended = self.0.router.write().remove_if(is_denied);
+        for (subscriber, pattern) in ended {
+            log::warn!(
+                "{}: may no longer subscribe to {}",
+                subscriber.options().name,
+                pattern.as_bytes().escape_ascii()
+            );
+        }
+    }
+
+    /// Its totals and its channels.
+    pub fn census(&self) -> &Census {
+        &self.0.census
+    }
+
+    /// The last few drops, oldest first.
+    pub fn recent_losses(&self) -> Vec<(Instant, Loss)> {
+        self.0.drops.lock().recent.clone()
     }
 
     /// Makes a channel to publish through. `name` appears in logs and dead letters.
     pub fn channel(&self, name: impl Into<Arc<str>>, limits: QueueLimits) -> Channel {
-        Channel::new(self.clone(), name.into(), limits)
+        Channel::new(self.clone(), name.into(), limits, false)
+    }
+
+    /// The same for events from another broker, whose [`ROUTED_HEADER`](crate::ROUTED_HEADER) is heeded.
+    pub fn link_channel(&self, name: impl Into<Arc<str>>, limits: QueueLimits) -> Channel {
+        Channel::new(self.clone(), name.into(), limits, true)
     }
 
     /// Makes a subscriber, with no subscriptions yet.
@@ -109,17 +201,12 @@ impl Hub {
     /// Shows `observer` the events whose subjects start with `prefix`, which is a token and a dot.
     /// A hub has one observer, the first that it is given.
     pub fn observe(&self, prefix: &'static str, observer: Weak<dyn Observer>) {
-        let prefix = prefix.as_bytes();
-        self.0.observation.get_or_init(|| Observation {
-            prefix,
-            observer,
-            has_copies: self.0.routes.may_lead_to(prefix),
-        });
+        self.0.observation.get_or_init(|| Observation { prefix: prefix.as_bytes(), observer });
     }
 
-    pub(crate) fn show_observer(&self, batch: &Batch) {
+    pub(crate) fn show_observer(&self, batch: &Batch, channel: &Channel) {
         if let Some(observation) = self.0.observation.get() {
-            observation.show(batch, &self.0.routes, &self.0.decoders);
+            observation.show(batch, self.routes().as_deref(), self.routing(Some(channel)));
         }
     }
 
@@ -168,6 +255,7 @@ impl Hub {
             self.0.watchdog.alert();
         } else {
             *last_logged = Some(now);
+            self.0.drops.lock().remember(now);
             self.log_drops();
         }
     }
@@ -177,7 +265,8 @@ impl Hub {
         self.0.stopping.store(true, Relaxed);
     }
 
-    pub(crate) fn is_stopping(&self) -> bool {
+    /// Whether it has stopped taking batches.
+    pub fn is_stopping(&self) -> bool {
         self.0.stopping.load(Relaxed)
     }
 
@@ -192,8 +281,13 @@ impl Hub {
     }
 
     fn log_drops(&self) {
-        let lines = self.0.drops.lock().take_lines();
-        lines.iter().for_each(|line| log::warn!("{line}"));
+        let (lines, unlisted) = self.0.drops.lock().take_lines();
+        for line @ Loss { owner, reason, first_subject, events, .. } in &lines {
+            log::warn!(dropped_by = &**owner, reason = reason.as_str(), events, subject = first_subject.as_str(); "{line}");
+        }
+        if unlisted > 0 {
+            log::warn!(events = unlisted; "dropped {unlisted} more event(s) elsewhere");
+        }
     }
 
     pub(crate) fn router(&self) -> &RwLock<Router> {
@@ -223,8 +317,8 @@ impl Hub {
     }
 
     /// `block` with the copies that routes make of its events, if they make any.
-    pub(crate) fn apply_routes(&self, block: &Block) -> Option<Arc<Block>> {
-        let (expanded, failed) = self.0.routes.expand(block, &self.0.decoders)?;
+    pub(crate) fn apply_routes(&self, block: &Block, channel: Option<&Channel>) -> Option<Arc<Block>> {
+        let (expanded, failed) = self.routes()?.expand(block, self.routing(channel))?;
         if !failed.is_empty() {
             let why = "a copy's subject is too long, or there are too many copies";
             self.report_drops(
@@ -242,7 +336,10 @@ impl Hub {
         if self.0.router.read().stored_members == 0 {
             return None;
         }
-        let expanded = self.0.routes.expand(batch, &self.0.decoders).map(|(expanded, _)| expanded);
+        let expanded = self
+            .routes()
+            .and_then(|routes| routes.expand(batch, self.routing(Some(channel))))
+            .map(|(expanded, _)| expanded);
         let block = Block::new(expanded.unwrap_or_else(|| batch.clone()), &self.0.budget);
         self.route(&block, Source::Channel(channel, Audience::Stored)).storing
     }
@@ -265,29 +362,32 @@ impl Hub {
     }
 
     pub(crate) fn log_drop(&self, owner: &Arc<str>, reason: DropReason, detail: &str, events: usize) {
-        self.0.drops.lock().record(owner, reason, detail, events);
+        self.log_drop_on(owner, reason, b"", detail, events);
+    }
+
+    fn log_drop_on(&self, owner: &Arc<str>, reason: DropReason, subject: &[u8], detail: &str, events: usize) {
+        self.0.drops.lock().record(owner, reason, subject, detail, events);
         self.0.watchdog.alert();
     }
 
     /// The caller has counted `runs` as its own drops, and holds no router or subscriber lock.
     pub(crate) fn report_drops(&self, owner: &Arc<str>, reason: DropReason, detail: &str, runs: &[Run]) {
+        let Some(first) = runs.iter().find(|run| !run.span.events.is_empty()) else { return };
         let events = runs.iter().map(|run| run.span.events.len()).sum();
-        if events == 0 {
-            return;
-        }
-        self.log_drop(owner, reason, detail, events);
+        self.log_drop_on(owner, reason, first.block.get(first.span.events.start).subject, detail, events);
         self.offer_dead_letters(owner, reason, detail, runs);
     }
 
     pub(crate) fn wants_dead_letters(&self) -> bool {
-        self.0.routes.reach_below(&DEAD_LETTER_TOKENS) || self.0.router.read().trie.reaches_below(&DEAD_LETTER_TOKENS)
+        self.routes().is_some_and(|routes| routes.reach_below(&DEAD_LETTER_TOKENS))
+            || self.0.router.read().table.trie.reaches_below(&DEAD_LETTER_TOKENS)
     }
 
     pub(crate) fn offer_dead_letters(&self, owner: &str, reason: DropReason, detail: &str, runs: &[Run]) {
         if self.wants_dead_letters() {
             drops::dead_letters(owner, reason, detail, runs, |batch| {
                 let block = Block::new(batch, &self.0.budget);
-                self.route(&self.apply_routes(&block).unwrap_or(block), Source::Broker);
+                self.route(&self.apply_routes(&block, None).unwrap_or(block), Source::Broker);
             });
         }
     }

@@ -15,8 +15,10 @@ mod access;
 mod batch;
 mod block;
 mod budget;
+mod census;
 mod channel;
 mod delivery;
+mod demand;
 mod drops;
 mod event;
 pub mod filter;
@@ -38,10 +40,11 @@ mod watchdog;
 pub use access::{Action, Identity, Location, Permissions};
 pub use batch::{Batch, EventError};
 pub use budget::{Budget, Charge};
+pub use census::Census;
 pub use channel::{Admission, Channel, ChannelStats, Refusal, Ticket};
 pub use delivery::{Addresses, Call, CallbackDriver, Outcome, RetryPolicy, Spread, Timer, await_return, deliver};
 pub use drops::{
-    DEAD_LETTER_PREFIX, DROP_DETAIL_HEADER, DROP_REASON_HEADER, DROPPED_BY_HEADER, DropCounts, DropReason,
+    DEAD_LETTER_PREFIX, DROP_DETAIL_HEADER, DROP_REASON_HEADER, DROPPED_BY_HEADER, DropCounts, DropReason, Loss,
 };
 pub use event::{Event, Format, NodeId, Via};
 pub use hub::{Hub, HubOptions};
@@ -53,6 +56,6 @@ pub use named::{
 pub use observer::Observer;
 pub use queue::{Load, Overflow, QueueLimits, QueueRule};
 pub use router::{SubscribeError, Subscription};
-pub use routes::{Route, RouteError};
+pub use routes::{ROUTED_HEADER, Route, RouteError};
 pub use source::SourceError;
 pub use subscriber::{Status, Subscriber, SubscriberOptions, SubscriberStats};

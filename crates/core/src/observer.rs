@@ -2,8 +2,7 @@
 
 use std::sync::Weak;
 
-use crate::routes::Routes;
-use crate::value::Decoder;
+use crate::routes::{Routes, Routing};
 use crate::{Batch, Event};
 
 /// Sees events as they are published. It runs on the publisher's thread with none of the core's
@@ -16,13 +15,12 @@ pub trait Observer: Send + Sync {
 pub(crate) struct Observation {
     pub(crate) prefix: &'static [u8],
     pub(crate) observer: Weak<dyn Observer>,
-    /// Whether any route's copies may have the prefix.
-    pub(crate) has_copies: bool,
 }
 
 impl Observation {
-    pub(crate) fn show(&self, batch: &Batch, routes: &Routes, decoders: &[Decoder]) {
-        let is_wanted = self.has_copies || batch.stretches().any(|(subject, _)| subject.starts_with(self.prefix));
+    pub(crate) fn show(&self, batch: &Batch, routes: Option<&Routes>, how: Routing<'_>) {
+        let routes = routes.filter(|routes| routes.may_lead_to(self.prefix));
+        let is_wanted = routes.is_some() || batch.stretches().any(|(subject, _)| subject.starts_with(self.prefix));
         let Some(observer) = is_wanted.then(|| self.observer.upgrade()).flatten() else { return };
         let show = |event: Event<'_>, is_copy| {
             if event.subject.starts_with(self.prefix) {
@@ -31,9 +29,9 @@ impl Observation {
         };
         for event in batch.iter() {
             show(event, false);
-            if self.has_copies {
+            if let Some(routes) = routes {
                 routes
-                    .subjects_of_copies(&event, decoders)
+                    .subjects_of_copies(&event, how)
                     .for_each(|subject| show(Event { subject: &subject, ..event }, true));
             }
         }

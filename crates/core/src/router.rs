@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
 use slab::Slab;
 
+use crate::demand::Demand;
 use crate::filter::Selector;
 use crate::subject::Pattern;
 use crate::trie::Trie;
@@ -54,10 +56,17 @@ pub enum SubscribeError {
 /// Publishers share it for reading, one batch at a time.
 #[derive(Default)]
 pub(crate) struct Router {
-    pub(crate) trie: Trie<Entry>,
+    pub(crate) table: Table,
     pub(crate) members: Slab<Member>,
     /// How many of those have stored queues.
     pub(crate) stored_members: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Table {
+    pub(crate) trie: Trie<Entry>,
+    /// There is one only while there is a link.
+    pub(crate) demand: Option<Mutex<Demand>>,
 }
 
 pub(crate) struct Member {
@@ -89,7 +98,31 @@ pub(crate) struct Conditions {
     pub(crate) matches_max: Option<u64>,
 }
 
+impl Member {
+    pub(crate) fn patterns(&self) -> impl Iterator<Item = &Pattern> {
+        self.patterns.values().chain(self.shared_tags.iter().flat_map(|all| all.iter().map(|(_, pattern)| pattern)))
+    }
+}
+
 impl Router {
+    /// Ends the chosen subscriptions, and gives them.
+    pub(crate) fn remove_if(
+        &mut self,
+        is_chosen: impl Fn(&Subscriber, &Pattern) -> bool,
+    ) -> Vec<(Subscriber, Pattern)> {
+        let mut ended = Vec::new();
+        for (_, Member { subscriber, patterns, shared_tags, .. }) in &mut self.members {
+            let own = patterns.extract_if(|_, pattern| is_chosen(subscriber, pattern));
+            let shared =
+                shared_tags.iter_mut().flat_map(|all| all.extract_if(|(_, pattern)| is_chosen(subscriber, pattern)));
+            for (tag, pattern) in own.chain(shared) {
+                edit_entry(&mut self.table, &pattern, subscriber, tag, |_| false);
+                ended.push((subscriber.clone(), pattern));
+            }
+        }
+        ended
+    }
+
     pub(crate) fn join(&mut self, make: impl FnOnce(usize) -> Subscriber) -> Subscriber {
         let subscriber = make(self.members.vacant_key());
         let stored = subscriber.stored_queue();
@@ -108,7 +141,7 @@ impl Router {
         self.stored_members -= usize::from(subscriber.stored_queue().is_some());
         let Member { patterns, shared_tags, .. } = self.members.remove(subscriber.slot());
         for (tag, pattern) in patterns.into_iter().chain(shared_tags.into_iter().flat_map(|all| *all)) {
-            edit_entry(&mut self.trie, &pattern, subscriber, tag, |_| false);
+            edit_entry(&mut self.table, &pattern, subscriber, tag, |_| false);
         }
     }
 
@@ -133,7 +166,7 @@ impl Router {
         let hash_map::Entry::Vacant(vacancy) = patterns.entry(tag) else {
             return Err(SubscribeError::TagInUse);
         };
-        vacancy.insert(add_entry(&mut self.trie, subscriber, tag, wanted));
+        vacancy.insert(add_entry(&mut self.table, subscriber, tag, wanted));
         Ok(())
     }
 
@@ -151,14 +184,14 @@ impl Router {
         if member.patterns.contains_key(&tag) || !known.insert((tag, wanted.pattern.clone())) {
             return Err(SubscribeError::TagInUse);
         }
-        add_entry(&mut self.trie, subscriber, tag, wanted);
+        add_entry(&mut self.table, subscriber, tag, wanted);
         Ok(())
     }
 
     pub(crate) fn unsubscribe_from(&mut self, subscriber: &Subscriber, tag: u32, pattern: &Pattern) {
         let known = member_of(&mut self.members, subscriber).and_then(|member| member.shared_tags.as_mut());
         if known.is_some_and(|known| known.remove(&(tag, pattern.clone()))) {
-            edit_entry(&mut self.trie, pattern, subscriber, tag, |_| false);
+            edit_entry(&mut self.table, pattern, subscriber, tag, |_| false);
         }
     }
 
@@ -169,7 +202,7 @@ impl Router {
         else {
             return false;
         };
-        let lives = edit_entry(&mut self.trie, known.get(), subscriber, tag, |entry| {
+        let lives = edit_entry(&mut self.table, known.get(), subscriber, tag, |entry| {
             let lives = entry.matched.load(Relaxed) < count;
             if lives {
                 entry.conditions.get_or_insert_default().matches_max = Some(count);
@@ -191,7 +224,7 @@ impl Router {
     pub(crate) fn remove_if_spent(&mut self, subscriber: &Subscriber, tag: u32) {
         if let Some(hash_map::Entry::Occupied(known)) =
             member_of(&mut self.members, subscriber).map(|member| member.patterns.entry(tag))
-            && !edit_entry(&mut self.trie, known.get(), subscriber, tag, |entry| {
+            && !edit_entry(&mut self.table, known.get(), subscriber, tag, |entry| {
                 let most = entry.conditions.as_ref().and_then(|conditions| conditions.matches_max);
                 most.is_none_or(|most| entry.matched.load(Relaxed) < most)
             })
@@ -211,32 +244,34 @@ fn position(list: &[Entry], subscriber: &Subscriber, tag: u32) -> usize {
 }
 
 /// Gives the pattern back.
-fn add_entry(trie: &mut Trie<Entry>, subscriber: &Subscriber, tag: u32, wanted: Subscription) -> Pattern {
+fn add_entry(table: &mut Table, subscriber: &Subscriber, tag: u32, wanted: Subscription) -> Pattern {
     let Subscription { pattern, group, filter, toward } = wanted;
     // Stored queues are routed apart from the others, so they cannot share a group.
     let group = group.filter(|_| subscriber.stored_queue().is_none());
     let plain = group.is_none() && filter.is_none() && toward.is_none();
     let conditions = (!plain).then(|| Box::new(Conditions { group, filter, toward, matches_max: None }));
     let entry = Entry { slot: subscriber.slot() as u32, tag, matched: AtomicU64::new(0), conditions };
-    trie.edit(&pattern, |list| list.insert(position(list, subscriber, tag), entry));
+    table.trie.edit(&pattern, |list| list.insert(position(list, subscriber, tag), entry));
+    table.demand.iter_mut().for_each(|demand| demand.get_mut().add(&pattern));
     pattern
 }
 
 /// Removes an entry unless `keep` says otherwise, and returns what it said.
 fn edit_entry(
-    trie: &mut Trie<Entry>,
+    table: &mut Table,
     pattern: &Pattern,
     subscriber: &Subscriber,
     tag: u32,
     keep: impl FnOnce(&mut Entry) -> bool,
 ) -> bool {
     let mut kept = false;
-    trie.edit(pattern, |list| {
+    table.trie.edit(pattern, |list| {
         let index = position(list, subscriber, tag);
         kept = keep(&mut list[index]);
         if !kept {
             list.remove(index);
         }
     });
+    table.demand.iter_mut().filter(|_| !kept).for_each(|demand| demand.get_mut().remove(pattern));
     kept
 }

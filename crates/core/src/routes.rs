@@ -10,6 +10,8 @@ use crate::trie::{Found, Trie};
 use crate::value::{self, Decoder};
 use crate::{Batch, Event};
 
+/// On an event from a link, it has the subjects of the copies that the other broker's routes have made.
+pub const ROUTED_HEADER: &str = "Bellwire-Routed";
 /// The most copies that routes may make of one event.
 const COPIES_MAX: usize = 256;
 
@@ -57,6 +59,13 @@ pub(crate) struct Routes {
     by_source: Trie<usize>,
 }
 
+/// What routing needs to know besides the events.
+#[derive(Clone, Copy)]
+pub(crate) struct Routing<'a> {
+    pub(crate) decoders: &'a [Decoder],
+    pub(crate) is_from_link: bool,
+}
+
 /// One copy of an event.
 struct Copy {
     subject: Vec<u8>,
@@ -72,6 +81,10 @@ impl Routes {
         Self { all, by_source }
     }
 
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &Pattern> {
+        self.all.iter().map(|route| &route.from)
+    }
+
     pub(crate) fn reach_below(&self, prefix: &[&[u8]]) -> bool {
         self.by_source.reaches_below(prefix)
     }
@@ -84,16 +97,16 @@ impl Routes {
     pub(crate) fn subjects_of_copies(
         &self,
         event: &Event<'_>,
-        decoders: &[Decoder],
+        how: Routing<'_>,
     ) -> impl Iterator<Item = Vec<u8>> + use<> {
         let mut copies = Vec::new();
-        self.find_copies(event, decoders, &mut copies, &mut Found::new());
+        self.find_copies(event, how, &mut copies, &mut Found::new());
         copies.into_iter().take(COPIES_MAX).map(|copy| copy.subject)
     }
 
     /// `batch` with each event followed by its copies, and the originals of any copies that could
     /// not be made. It is `None` if no route applies.
-    pub(crate) fn expand(&self, batch: &Batch, decoders: &[Decoder]) -> Option<(Batch, Batch)> {
+    pub(crate) fn expand(&self, batch: &Batch, how: Routing<'_>) -> Option<(Batch, Batch)> {
         let mut lists = Found::new();
         let mut is_routed = |(subject, _): (&[u8], _)| {
             self.by_source.find(subject, &mut lists);
@@ -106,7 +119,7 @@ impl Routes {
             (Batch::with_capacity(2 * batch.len(), 2 * batch.load().bytes), Batch::default());
         let mut copies = Vec::new();
         for event in batch.iter() {
-            self.find_copies(&event, decoders, &mut copies, &mut lists);
+            self.find_copies(&event, how, &mut copies, &mut lists);
             let subjects = [event.subject].into_iter().chain(copies.iter().take(COPIES_MAX).map(|copy| &*copy.subject));
             let refused = subjects.filter(|subject| expanded.push(Event { subject, ..event }).is_err()).count();
             if refused > 0 || copies.len() > COPIES_MAX {
@@ -120,11 +133,12 @@ impl Routes {
     fn find_copies<'a>(
         &'a self,
         event: &Event<'_>,
-        decoders: &[Decoder],
+        Routing { decoders, is_from_link }: Routing<'_>,
         copies: &mut Vec<Copy>,
         lists: &mut Found<'a, usize>,
     ) {
         let body = LazyCell::new(|| value::decode(decoders, event).ok());
+        let made_elsewhere = is_from_link.then(|| event.header(ROUTED_HEADER)).flatten().unwrap_or_default();
         copies.clear();
         let mut parent: Option<usize> = None;
         while parent.is_none_or(|index| index < copies.len()) && copies.len() <= COPIES_MAX {
@@ -135,6 +149,7 @@ impl Routes {
                 let subject = self.all[route].target(source.subject);
                 let mut ancestors = std::iter::successors(parent, |&index| copies[index].parent);
                 let repeats = subject == event.subject
+                    || made_elsewhere.split(|&byte| byte == b' ').any(|made| *made == subject)
                     || ancestors.any(|index| copies[index].route == route)
                     || copies.iter().any(|copy| copy.subject == subject);
                 if !repeats

@@ -142,7 +142,7 @@ impl<'a> Divider<'a> {
         let (mut start, mut rule) = (0, 0);
         for (subject, events) in self.block.stretches() {
             next_lists.clear();
-            self.router.trie.find(subject, &mut next_lists);
+            self.router.table.trie.find(subject, &mut next_lists);
             let next_rule = self.hub.queue_rule_for(subject);
             let same = |(list, next): (&&[Entry], &&[Entry])| std::ptr::eq(*list, *next);
             if rule != next_rule || lists.len() != next_lists.len() || !lists.iter().zip(&next_lists).all(same) {

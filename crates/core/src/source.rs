@@ -34,12 +34,17 @@ impl SourceError {
             line: before.matches('\n').count() + 1,
             column: lead.len() + 1,
             excerpt: format!(
-                "  {}\n  {}{}",
+                "\n  {}\n  {}{}",
                 line.replace(char::is_control, " "),
                 " ".repeat(shown.len()),
                 "^".repeat(width)
             ),
         }
+    }
+
+    /// Leaves the line out, as it may hold a secret.
+    pub fn unquoted(self) -> Self {
+        Self { excerpt: String::new(), ..self }
     }
 
     /// Names the file, unless one is named already.
@@ -52,8 +57,8 @@ impl fmt::Display for SourceError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { message, file, line, column, excerpt } = self;
         match file {
-            Some(file) => write!(formatter, "{file}:{line}:{column}: {message}\n{excerpt}"),
-            None => write!(formatter, "{message}\n{excerpt}"),
+            Some(file) => write!(formatter, "{file}:{line}:{column}: {message}{excerpt}"),
+            None => write!(formatter, "{message}{excerpt}"),
         }
     }
 }

@@ -83,6 +83,12 @@ impl Pattern {
         }
         given.next().is_none()
     }
+
+    /// Whether this matches all that the pattern `narrow` does.
+    pub fn covers(&self, narrow: &[u8]) -> bool {
+        let has_rest = |text| tokens(text).next_back() == Some(b">");
+        self.matches(narrow) && (has_rest(&self.0) || !has_rest(narrow))
+    }
 }
 
 pub(crate) fn tokens(text: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {

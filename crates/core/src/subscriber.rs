@@ -1,11 +1,14 @@
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::block::{Block, Run};
+use crate::census::Tally;
 use crate::named::{Keeping, Ledger};
 use crate::routing::Routed;
 use crate::subject::Pattern;
@@ -23,6 +26,8 @@ const RUNS_KEPT_MAX: usize = 32;
 pub struct SubscriberOptions {
     /// What logs and dead letters call it. It must hold no secret.
     pub name: Arc<str>,
+    /// What the status and the metrics group it under. With none, they leave it out.
+    pub protocol: Cow<'static, str>,
     /// Whose permissions apply to its subscriptions.
     pub identity: Identity,
     /// Its queue, which includes the events being delivered.
@@ -36,8 +41,14 @@ pub struct SubscriberOptions {
 impl SubscriberOptions {
     /// The defaults: a blocking queue of 64 MiB, and a stall timeout of a minute.
     pub fn new(name: impl Into<Arc<str>>) -> Self {
+        Self::of("in-process", name)
+    }
+
+    /// The same for a subscriber of `protocol`.
+    pub fn of(protocol: impl Into<Cow<'static, str>>, name: impl Into<Arc<str>>) -> Self {
         Self {
             name: name.into(),
+            protocol: protocol.into(),
             identity: Identity::default(),
             queue: QueueLimits::default(),
             stall_timeout: Some(Duration::from_secs(60)),
@@ -87,6 +98,7 @@ struct Shared {
     slot: usize,
     options: SubscriberOptions,
     keeping: Option<Keeping>,
+    tally: Arc<Tally>,
     state: Mutex<State>,
 }
 
@@ -103,6 +115,7 @@ pub(crate) struct State {
     holding: Vec<(Channel, u16)>,
     /// Events rejected since the last that was queued.
     missed: u32,
+    address: Option<Arc<str>>,
     watched: bool,
     probe_wanted: bool,
     pub(crate) wake_on_events: Option<Waker>,
@@ -131,6 +144,7 @@ impl Subscriber {
             queued: Load::default(),
             holding: Vec::new(),
             missed: 0,
+            address: None,
             watched: false,
             probe_wanted: false,
             wake_on_events: None,
@@ -140,7 +154,7 @@ impl Subscriber {
             dropped: None,
             progress: 0,
         });
-        Self(Arc::new(Shared { hub, slot, options, keeping, state }))
+        Self(Arc::new(Shared { tally: hub.census().tally(&options.protocol), hub, slot, options, keeping, state }))
     }
 
     /// The options it was made with.
@@ -262,6 +276,33 @@ impl Subscriber {
         self.drop_runs(state, reason, "", &runs);
     }
 
+    /// No other subscriber has this while this one exists.
+    pub fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    /// Says where it is being called, for the status. It must hold no secret.
+    pub fn set_address(&self, address: Option<Arc<str>>) {
+        self.lock().address = address;
+    }
+
+    /// Where it is being called.
+    pub fn address(&self) -> Option<Arc<str>> {
+        self.lock().address.clone()
+    }
+
+    /// The channels that it is holding up.
+    pub fn held_channels(&self) -> Vec<Channel> {
+        self.lock().holding.iter().map(|(channel, _)| channel.clone()).collect()
+    }
+
+    /// Up to `most` of the patterns that it subscribes to.
+    pub fn patterns(&self, most: usize) -> Vec<Pattern> {
+        let router = self.0.hub.router().read();
+        let member = router.members.get(self.slot()).filter(|member| member.subscriber == *self);
+        member.iter().flat_map(|member| member.patterns()).take(most).cloned().collect()
+    }
+
     /// What is waiting or being delivered.
     pub fn queued(&self) -> Load {
         self.0.state.lock().queued
@@ -375,6 +416,7 @@ impl Subscriber {
     pub(crate) fn count_delivered(&self, mut state: MutexGuard<'_, State>, load: Load) {
         state.remove_queued(load);
         state.delivered += load.events as u64;
+        self.0.tally.delivered.fetch_add(load.events as u64, Relaxed);
         state.progress += 1;
         self.unlock_and_release(state);
     }
@@ -428,8 +470,8 @@ impl Subscriber {
 impl State {
     pub(crate) fn count_dropped(&mut self, reason: DropReason, events: usize) {
         if events > 0 {
- self.dropped.get_or_insert_default().add(reason, events);
-}
+            self.dropped.get_or_insert_default().add(reason, events);
+        }
     }
 
     fn push(&mut self, mut run: Run) {

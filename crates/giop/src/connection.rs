@@ -102,7 +102,7 @@ struct Connection {
     silent_since: Option<Instant>,
 }
 
-pub(crate) async fn serve(orb: Orb, Accepted { link, client, reached, mut stopped }: Accepted) {
+pub(crate) async fn serve(orb: Orb, Accepted { link, client, user, reached, mut stopped }: Accepted) {
     let inbound = orb.shell().inbound();
     let mut connection = Connection {
         link,
@@ -110,7 +110,7 @@ pub(crate) async fn serve(orb: Orb, Accepted { link, client, reached, mut stoppe
         session: Session {
             waiting_charge: inbound.charge(0),
             orb,
-            caller: Identity { user: None, location: client },
+            caller: Identity { user, location: client },
             reached,
             code_sets: Choice::NONE,
             minor: None,

@@ -28,11 +28,13 @@ pub struct OrbOptions {
     pub advertised: Option<HostPort>,
     /// Another address that they name last.
     pub alternate: Option<HostPort>,
+    /// Whether its TCP listener has TLS. The broker sets this from the settings for access.
+    pub has_tls: bool,
 }
 
 impl Default for OrbOptions {
     fn default() -> Self {
-        Self { message_bytes_max: 32 << 20, charset: Charset::Utf8, advertised: None, alternate: None }
+        Self { message_bytes_max: 32 << 20, charset: Charset::Utf8, advertised: None, alternate: None, has_tls: false }
     }
 }
 
@@ -229,7 +231,7 @@ impl Orb {
         {
             endpoints.swap(0, place);
         }
-        ObjectRef::local(type_id, key, &endpoints, self.0.options.charset)
+        ObjectRef::local(type_id, key, &endpoints, self.0.options.charset, self.0.options.has_tls)
     }
 
     pub(crate) fn find(&self, key: &[u8]) -> Option<Arc<dyn Servant>> {

@@ -17,6 +17,10 @@ use crate::{Charset, Malformed, Reader, Writer};
 
 /// TAO's profile for Unix sockets. It is IIOP's, with a path in place of the host and port.
 const TAG_TAO_UIOP: u32 = 0x5441_4F00;
+/// The component with a port for TLS. It offers and demands integrity and confidentiality, and offers to prove the server.
+const TAG_SSL: u32 = 20;
+const SSL_OFFERS: u16 = 0x26;
+const SSL_DEMANDS: u16 = 0x06;
 /// The most bytes in a reference that we keep. Real ones have a few hundred.
 const REFERENCE_BYTES_MAX: usize = 16 << 10;
 /// How many of a reference's addresses are tried.
@@ -76,7 +80,7 @@ impl ObjectRef {
 
     /// A reference to our own object `key`, served at `endpoints`. `native` is the charset that
     /// clients are asked to prefer.
-    pub(crate) fn local(type_id: &str, key: &[u8], endpoints: &[Endpoint], native: Charset) -> Self {
+    pub(crate) fn local(type_id: &str, key: &[u8], endpoints: &[Endpoint], native: Charset, has_tls: bool) -> Self {
         let profile = |tag, fill: &dyn Fn(&mut Writer<'_>)| {
             let mut profile_data = Vec::new();
             fill(Writer::new(&mut profile_data, true, 0).raw(&[1, 1, 2]));
@@ -97,9 +101,14 @@ impl ObjectRef {
         }
         let first_tcp = endpoints.iter().find_map(|endpoint| Some((endpoint, endpoint.as_tcp()?)));
         profiles.extend(first_tcp.map(|(first, HostPort { host, port })| {
-            let others: Vec<_> = endpoints.iter().filter(|&other| other != first).collect();
+            let others: Vec<_> =
+                endpoints.iter().filter(|&other| other != first && !(has_tls && other.as_tcp().is_some())).collect();
             profile(TAG_INTERNET_IOP, &|writer| {
-                code_sets(writer.string(host).u16(*port).octets(key).u32(1 + others.len() as u32));
+                let count = 1 + others.len() as u32 + u32::from(has_tls);
+                code_sets(writer.string(host).u16(if has_tls { 0 } else { *port }).octets(key).u32(count));
+                if has_tls {
+                    writer.u32(TAG_SSL).encapsulation(|ssl| _ = ssl.u16(SSL_OFFERS).u16(SSL_DEMANDS).u16(*port));
+                }
                 others.iter().for_each(|other| write_address_component(other, writer));
             })
         }));
@@ -260,7 +269,7 @@ mod tests {
     fn our_references_name_every_endpoint_with_unix_first() {
         let unix = Endpoint::Unix("/run/events".into());
         let endpoints = [tcp("192.0.2.1:9"), tcp("[::1]:9"), unix.clone()];
-        let made = ObjectRef::local("IDL:T:1.0", b"key", &endpoints, Charset::Utf8);
+        let made = ObjectRef::local("IDL:T:1.0", b"key", &endpoints, Charset::Utf8, false);
         let read: ObjectRef = made.to_string().parse().unwrap();
         assert_eq!(read.endpoints(), [unix.clone(), unix, tcp("192.0.2.1:9"), tcp("[::1]:9")]);
         let choice = Choice { narrow: Charset::Utf8.id(), wide: codeset::UTF_16 };

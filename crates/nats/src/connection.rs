@@ -6,10 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use bellwire_core::{DropReason, Identity, QueueLimits, StorageError, SubscriberOptions, Timer};
+use bellwire_core::{DropReason, QueueLimits, StorageError, SubscriberOptions, Timer};
 use bellwire_net::{Accepted, Alarm, Link};
 
 use crate::codec::Violation;
+use crate::greeting::greet;
 use crate::inbound::Inbound;
 use crate::outbound::Outbound;
 use crate::service::Server;
@@ -59,6 +60,8 @@ impl End {
 
 struct Connection {
     link: Link,
+    /// Whether what was read for the login is still in the input.
+    has_unhandled: bool,
     inbound: Inbound,
     outbound: Outbound,
     liveness: Liveness,
@@ -73,20 +76,27 @@ struct Liveness {
     unanswered: u32,
 }
 
-pub(crate) async fn serve(server: Arc<Server>, Accepted { link, client, mut stopped, .. }: Accepted) {
+pub(crate) async fn serve(server: Arc<Server>, Accepted { mut link, client, mut stopped, .. }: Accepted) {
     let (hub, options) = (server.shell.hub(), &server.options);
     let id = server.clients_seen.fetch_add(1, Relaxed) + 1;
     let name: Arc<str> = format!("NATS client {id} at {client}").into();
+    let identity = match greet(&server, &mut link, id, client).await {
+        Ok(identity) => identity,
+        Err(cause) => {
+            server.complaints.warn(format_args!("{name}: refused: {cause}"));
+            return link.close(Link::LINGER).await;
+        }
+    };
     let inbox = hub.subscriber(SubscriberOptions {
-        identity: Identity { user: None, location: client },
+        identity,
         queue: options.queue,
         stall_timeout: options.stall_timeout,
-        ..SubscriberOptions::new(name.clone())
+        ..SubscriberOptions::of("nats", name.clone())
     });
     let channel = hub.channel(name.clone(), QueueLimits { bytes: CHANNEL_BYTES, ..QueueLimits::default() });
-    link.output().extend(server.info(id, client));
     let interval = options.ping_interval;
     let mut connection = Connection {
+        has_unhandled: !link.input().is_empty(),
         link,
         inbound: Inbound::new(server.clone(), inbox.subscriber().clone(), channel),
         outbound: Outbound::new(hub.clone(), inbox),
@@ -144,8 +154,11 @@ impl Connection {
                 self.liveness.heard = true;
                 return Poll::Pending;
             }
-            let read =
-                if self.outbound.steps_waiting() < STEPS_MAX { self.link.poll_read(context) } else { Poll::Pending };
+            let read = match std::mem::take(&mut self.has_unhandled) {
+                true => Poll::Ready(Ok(true)),
+                false if self.outbound.steps_waiting() < STEPS_MAX => self.link.poll_read(context),
+                false => Poll::Pending,
+            };
             match read {
                 Poll::Ready(Ok(true)) => match self.inbound.handle(self.link.input(), &mut self.outbound) {
                     Ok(length) => {

@@ -9,8 +9,10 @@ use std::task::{Context, Poll, ready};
 use bellwire_core::subject;
 use bellwire_core::value::{Value, binary};
 use bellwire_core::{
-    Action, Admission, Batch, Channel, Charge, DropReason, Event, Format, Identity, SubscribeError, Subscriber, Ticket,
+    Action, Admission, Batch, Channel, Charge, DropReason, Event, Format, Identity, Refusal, SubscribeError,
+    Subscriber, Ticket,
 };
+use bellwire_net::STATUS_SUBJECT;
 use bellwire_store::{Named, Published};
 
 use crate::claims::{CLAIM_SUBJECT, Claims};
@@ -132,9 +134,11 @@ impl Inbound {
     #[inline]
     fn publish(&mut self, frame: &Frame<'_>, outbound: &mut Outbound) {
         let unusual = self.verbose || self.pedantic || frame.subject.starts_with(b"$");
-        if (unusual || !self.server.shell.hub().allows(&self.identity, Action::Publish, [frame.subject]))
-            && !self.vet(frame, outbound)
-        {
+        let is_allowed = || {
+            self.batch.last_subject() == Some(frame.subject)
+                || self.server.shell.hub().allows(&self.identity, Action::Publish, [frame.subject])
+        };
+        if (unusual || !is_allowed()) && !self.vet(frame, outbound) {
             return;
         }
         let mut scratch = Vec::new();
@@ -179,7 +183,7 @@ impl Inbound {
         let answer = if let Some(rest) = subject.strip_prefix(durable::ACK_PREFIX.as_bytes()) {
             // What the client published before it acknowledged then reaches the disk no later.
             self.publish_batch(outbound);
-            let awaited = durable::acknowledge(&self.server.store, rest, body, &mut self.acknowledged);
+            let awaited = durable::acknowledge(&self.server, &self.identity, rest, body, &mut self.acknowledged);
             self.has_acknowledged |= awaited;
             let Some(named) = self.acknowledged.as_ref().filter(|_| awaited) else {
                 return reply.is_empty()
@@ -202,6 +206,8 @@ impl Inbound {
             self.claims.take(body).map(|held| Value::fields([("held", held.into())]).into())
         } else if subject == DEFINITIONS_SUBJECT.as_bytes() {
             self.unless_congested(|| Ok(Value::fields([("adl", self.server.definitions.as_str().into())]).into()))
+        } else if subject == STATUS_SUBJECT.as_bytes() {
+            self.unless_congested(|| Ok(self.server.shell.status().into()))
         } else if subject == filters::REQUEST_SUBJECT.as_bytes() {
             Ok(filters::answer(body).into())
         } else {
@@ -246,6 +252,11 @@ impl Inbound {
                         self.waiting.push_back((ticket, load.bytes));
                     }
                 }
+            }
+            // Its rights were taken away a moment ago.
+            Err(refusal @ Refusal::Denied) => {
+                self.channel.count_dropped(load.events, DropReason::Refused, &refusal.to_string());
+                self.confirmations.say(denial("Publish", b">"), outbound);
             }
             Err(refusal) => {
                 self.channel.count_dropped(load.events, DropReason::Shutdown, &refusal.to_string());
@@ -302,7 +313,9 @@ impl Inbound {
             return Ok(());
         }
         if let Some(name) = subject.strip_prefix(durable::QUEUE_PREFIX.as_bytes()) {
-            if !self.server.shell.hub().allows(&self.identity, Action::Subscribe, [subject]) {
+            if !self.server.shell.hub().allows(&self.identity, Action::Subscribe, [subject])
+                || durable::is_anothers(&self.server, &self.identity, name)
+            {
                 return Err(denial("Subscription", subject).into());
             }
             if outbound.feeds.len() >= FEEDS_MAX {

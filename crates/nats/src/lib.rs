@@ -4,16 +4,21 @@
 //! only the publishers that feed it.
 
 mod claims;
+mod cluster;
 pub mod codec;
 mod confirmations;
 mod connection;
 pub mod durable;
 pub mod filters;
 mod form;
+mod greeting;
 mod inbound;
 mod outbound;
 mod service;
 mod subscriptions;
+mod url;
 
 pub use claims::CLAIM_SUBJECT;
+pub use cluster::{ClusterOptions, ClusterService};
 pub use service::{DEFAULT_PORT, DEFINITIONS_SUBJECT, NatsOptions, NatsService};
+pub use url::{Url, login_fields};

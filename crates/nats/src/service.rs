@@ -59,7 +59,7 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub(crate) fn info(&self, client_id: u64, client: Location) -> Vec<u8> {
+    pub(crate) fn info(&self, client_id: u64, client: Location, demands: &[(&'static str, bool)]) -> Vec<u8> {
         let HostPort { host, port } = self.options.listen.clone().unwrap_or(HostPort::loopback(0));
         let client_ip = if let Location::Network(address) = client {
             Some(("client_ip", address.to_string().into()))
@@ -80,7 +80,8 @@ impl Server {
             ("max_payload", (self.options.payload_bytes_max as u64).into()),
             ("client_id", client_id.into()),
         ];
-        format!("INFO {}\r\n", Value::fields(fields.into_iter().chain(client_ip))).into_bytes()
+        let demands = demands.iter().filter(|(_, applies)| *applies).map(|&(name, _)| (name, true.into()));
+        format!("INFO {}\r\n", Value::fields(fields.into_iter().chain(client_ip).chain(demands))).into_bytes()
     }
 }
 
@@ -109,8 +110,10 @@ impl NatsService {
             id,
         });
         durable::resume(shell, store);
-        let refusal = [&server.info(0, Location::InProcess)[..], b"-ERR 'maximum connections exceeded'\r\n"].concat();
-        let acceptor = Acceptor::new(shell, &refusal, move |accepted| connection::serve(server.clone(), accepted));
+        let refusal =
+            [&server.info(0, Location::InProcess, &[])[..], b"-ERR 'maximum connections exceeded'\r\n"].concat();
+        let acceptor =
+            Acceptor::new(shell, &refusal, move |accepted| connection::serve(server.clone(), accepted)).with_login();
         listener.into_iter().for_each(|listener| listener.accept(&acceptor));
         Ok(Self { acceptor, address })
     }

@@ -6,6 +6,9 @@
 //! all of that together.
 
 mod acceptor;
+mod access;
+#[cfg(feature = "secure")]
+mod cipher;
 mod complaints;
 mod compute;
 mod dial;
@@ -14,6 +17,8 @@ mod endpoint;
 pub mod http;
 mod link;
 mod listener;
+#[cfg(feature = "secure")]
+mod login;
 mod outbox;
 mod poller;
 mod quota;
@@ -21,10 +26,14 @@ mod ring;
 mod rule;
 mod service;
 mod shell;
+mod status;
 mod stream;
 mod timer;
+#[cfg(feature = "secure")]
+mod tls;
 
 pub use acceptor::{Accepted, Acceptor};
+pub use access::{Access, AccessOptions, Rights, User};
 pub use complaints::Complaints;
 pub use compute::compute;
 pub use dial::dial;
@@ -36,4 +45,11 @@ pub use quota::{Permit, Quota};
 pub use rule::CallbackRule;
 pub use service::{Service, stop};
 pub use shell::{Shell, ShellOptions, Workers};
+pub use status::{STATUS_SUBJECT, listed_subscribers};
 pub use timer::Alarm;
+#[cfg(feature = "secure")]
+pub use {
+    login::{Credentials, hash_password, hash_token},
+    rustls,
+    tls::TlsOptions,
+};

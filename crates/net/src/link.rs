@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use bellwire_core::{Budget, Charge};
 
+#[cfg(feature = "secure")]
+use crate::cipher::Cipher;
 use crate::stream::Stream;
 use crate::{outbox, poller};
 
@@ -42,6 +44,8 @@ pub struct Link {
 /// The part of a link that the outbox shares.
 pub(crate) struct Socket {
     pub(crate) stream: Stream,
+    #[cfg(feature = "secure")]
+    cipher: Option<Box<Cipher>>,
     pub(crate) opened_by: Opener,
     output: Vec<u8>,
     sent: usize,
@@ -69,7 +73,16 @@ impl Link {
     pub const LINGER: Duration = Duration::from_secs(1);
 
     pub(crate) fn new(stream: Stream, opened_by: Opener, inbound: &Budget) -> Self {
-        let socket = Socket { stream, opened_by, output: Vec::new(), sent: 0, sender: Sender::Nobody, owner: None };
+        let socket = Socket {
+            stream,
+            #[cfg(feature = "secure")]
+            cipher: None,
+            opened_by,
+            output: Vec::new(),
+            sent: 0,
+            sender: Sender::Nobody,
+            owner: None,
+        };
         Self {
             socket: Rc::new(RefCell::new(socket)),
             input: Vec::new(),
@@ -94,7 +107,7 @@ impl Link {
         if self.input.capacity() - self.input.len() < READ_BYTES / 2 {
             self.input.reserve(READ_BYTES);
         }
-        let read = self.socket.borrow_mut().stream.poll_read(context, &mut self.input);
+        let read = self.socket.borrow_mut().poll_read(context, &mut self.input);
         match read {
             Poll::Ready(Ok(bytes @ 1..)) => {
                 self.read_this_turn += bytes;
@@ -112,6 +125,15 @@ impl Link {
             )));
         }
         read.map_ok(|bytes| bytes > 0)
+    }
+
+    /// Waits for more input, and meanwhile keeps sending. It gives `false` at the end of the stream.
+    pub async fn read(&mut self) -> io::Result<bool> {
+        poll_fn(|context| {
+            self.keep_sending(context)?;
+            self.poll_read(context)
+        })
+        .await
     }
 
     /// What has been read and not consumed.
@@ -191,7 +213,7 @@ impl Link {
         let (mut sent, mut ended) = (false, false);
         let closing = poll_fn(|context| {
             if !sent && self.poll_send(context, &mut &[][..])?.is_ready() {
-                sent = self.socket.borrow_mut().stream.poll_shutdown(context)?.is_ready();
+                sent = self.socket.borrow_mut().poll_shutdown(context)?.is_ready();
             }
             while !ended {
                 self.consume(self.input().len());
@@ -200,6 +222,24 @@ impl Link {
             if sent { Poll::Ready(io::Result::Ok(())) } else { Poll::Pending }
         });
         let _ = tokio::time::timeout(linger, closing).await;
+    }
+}
+
+#[cfg(feature = "secure")]
+impl Link {
+    /// From now on all goes through `connection`. Input that came before would pass for having been protected.
+    pub(crate) fn encrypt(&mut self, connection: rustls::Connection) -> io::Result<()> {
+        self.socket.borrow_mut().cipher = Some(Cipher::new(connection).into());
+        self.input().is_empty().then_some(()).ok_or_else(|| io::Error::other("the peer sent more before TLS began"))
+    }
+
+    pub(crate) fn poll_handshake(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Socket { cipher, stream, .. } = &mut *self.socket.borrow_mut();
+        cipher.as_mut().map_or(Poll::Ready(Ok(())), |cipher| cipher.poll_handshake(context, stream))
+    }
+
+    pub(crate) fn peer_certificate(&self) -> Option<rustls::pki_types::CertificateDer<'static>> {
+        self.socket.borrow().cipher.as_ref()?.connection.peer_certificates()?.first().cloned()
     }
 }
 
@@ -214,6 +254,35 @@ impl Drop for Link {
 impl Socket {
     pub(crate) fn unsent(&self) -> &[u8] {
         &self.output[self.sent..]
+    }
+
+    /// The outbox cannot send what must be encrypted first, so for that this makes the one attempt.
+    pub(crate) fn send_if_encrypted(&mut self) -> bool {
+        #[cfg(feature = "secure")]
+        if self.cipher.is_some() {
+            // Waking it is harmless, and it may be waiting to write already.
+            let owner = self.owner.clone().unwrap_or_else(|| Waker::noop().clone());
+            let _ = self.poll_send(&mut Context::from_waker(&owner), &mut &[][..]);
+            return true;
+        }
+        false
+    }
+
+    fn poll_read(&mut self, context: &mut Context<'_>, buffer: &mut Vec<u8>) -> Poll<io::Result<usize>> {
+        #[cfg(feature = "secure")]
+        if let Some(cipher) = &mut self.cipher {
+            return cipher.poll_read(context, &mut self.stream, buffer);
+        }
+        self.stream.poll_read(context, buffer)
+    }
+
+    fn poll_shutdown(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        #[cfg(feature = "secure")]
+        if let Some(cipher) = &mut self.cipher {
+            cipher.connection.send_close_notify();
+            ready!(cipher.poll_flush(context, &mut self.stream))?;
+        }
+        self.stream.poll_shutdown(context)
     }
 
     /// Records the outbox's one attempt.
@@ -239,7 +308,16 @@ impl Socket {
     fn poll_send(&mut self, context: &mut Context<'_>, tail: &mut &[u8]) -> Poll<io::Result<()>> {
         while !self.output.is_empty() || !tail.is_empty() {
             let head = &self.output[self.sent..];
-            let bytes = ready!(self.stream.poll_write(context, &[IoSlice::new(head), IoSlice::new(tail)]))?;
+            let bytes = ready!({
+                let parts = [IoSlice::new(head), IoSlice::new(tail)];
+                cfg_select! {
+                    feature = "secure" => match &mut self.cipher {
+                        Some(cipher) => cipher.poll_write(context, &mut self.stream, &parts),
+                        None => self.stream.poll_write(context, &parts),
+                    },
+                    _ => self.stream.poll_write(context, &parts),
+                }
+            })?;
             *tail = &tail[bytes.saturating_sub(head.len())..];
             self.advance(bytes.min(head.len()));
         }

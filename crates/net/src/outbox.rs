@@ -43,11 +43,11 @@ pub(crate) async fn run(use_io_uring: bool) {
         });
         sockets.retain(|socket| {
             let mut socket = socket.borrow_mut();
-            let empty = socket.unsent().is_empty();
-            if empty {
+            let is_done = socket.unsent().is_empty() || socket.send_if_encrypted();
+            if is_done {
                 socket.outbox_sent(0);
             }
-            !empty
+            !is_done
         });
         // Calls to subscribers go before replies to publishers. Their round trip bounds both latency
         // and throughput, and this order gave a tenth more of the latter.

@@ -4,14 +4,16 @@ use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bellwire_core::{Budget, Hub};
+use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, LocalOptions};
 use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 
-use crate::{CallbackRule, Quota, outbox, poller};
+use crate::status::Watch;
+use crate::{Access, CallbackRule, Quota, outbox, poller};
 
 /// How the shell is set up.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,6 +55,9 @@ struct Shared {
     connections: Quota,
     inbound: Budget,
     callbacks: CallbackRule,
+    access: Arc<Access>,
+    started: Instant,
+    watch: Mutex<Option<Watch>>,
 }
 
 /// Owns the worker threads. Dropping it cancels their tasks and waits for them to end.
@@ -60,7 +65,7 @@ pub struct Workers(Vec<(oneshot::Sender<()>, JoinHandle<()>)>);
 
 impl Shell {
     /// Starts the worker threads, and has them sweep `hub`.
-    pub fn start(hub: Hub, options: ShellOptions) -> io::Result<(Self, Workers)> {
+    pub fn start(hub: Hub, access: Arc<Access>, options: ShellOptions) -> io::Result<(Self, Workers)> {
         keep_freed_batches();
         let mut workers = Workers(Vec::new());
         let runtimes = (0..options.threads.get()).map(|_| workers.add(options.io_uring)).collect::<io::Result<_>>()?;
@@ -71,6 +76,9 @@ impl Shell {
             connections: Quota::new(options.connections_max),
             inbound: Budget::new(options.inbound_budget),
             callbacks: options.callbacks,
+            access,
+            started: Instant::now(),
+            watch: Mutex::default(),
         }));
         shell.spawn(async move || {
             loop {
@@ -106,6 +114,20 @@ impl Shell {
     /// Which addresses clients may have called.
     pub fn callbacks(&self) -> &CallbackRule {
         &self.0.callbacks
+    }
+
+    /// Who may connect.
+    pub fn access(&self) -> &Arc<Access> {
+        &self.0.access
+    }
+
+    /// How long it has run.
+    pub fn uptime(&self) -> Duration {
+        self.0.started.elapsed()
+    }
+
+    pub(crate) fn watch(&self) -> &Mutex<Option<Watch>> {
+        &self.0.watch
     }
 
     /// The accepted connections that are open.

@@ -125,7 +125,11 @@ impl Named {
             identity: profile.identity.clone(),
             queue: profile.limits,
             outlives_broker: profile.stored,
-            ..SubscriberOptions::new(profile.label.as_str())
+            // A notebook has no name.
+            ..SubscriberOptions::of(
+                if profile.name.is_empty() { String::new() } else { profile.kind.clone() },
+                profile.label.as_str(),
+            )
         };
         let subscriber =
             store.hub.named_subscriber(options, Keeping { keeper: store.clone(), queue, stored: profile.stored });

@@ -42,6 +42,16 @@ pub struct Published {
     pub originals: Vec<Commit>,
 }
 
+impl Published {
+    /// Ends once the batch has been accepted, and all that is durable of it is on disk.
+    pub async fn accepted(self) -> Result<(), Refusal> {
+        for original in self.originals {
+            original.await?;
+        }
+        if let Admission::Waiting(ticket) = self.admission { ticket.await } else { Ok(()) }
+    }
+}
+
 impl Mark {
     /// Takes `number`, unless it is a duplicate.
     fn advance(&mut self, number: u64) -> bool {

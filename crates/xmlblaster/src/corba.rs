@@ -30,11 +30,12 @@ pub(crate) fn acceptor(engine: Arc<Engine>, listener: &Listener) -> io::Result<(
 }
 
 pub(crate) fn bootstrap_acceptor(shell: &Shell, ior: String) -> Acceptor {
-    http::acceptor(shell, 0, move |request, _| {
-        std::future::ready(match request.uri().path() {
+    http::acceptor(shell, move |_| {
+        let ior = ior.clone();
+        async move |request: http::Request| match request.uri().path() {
             IOR_PATH => http::response("text/plain; charset=utf-8", ior.clone()),
             _ => http::refusal(404, &format!("there is only {IOR_PATH} here")),
-        })
+        }
     })
 }
 

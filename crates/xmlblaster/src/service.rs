@@ -36,8 +36,9 @@ impl XmlBlasterService {
         for (wire, address, listener) in listeners {
             let (engine, ior, port) = (service.engine.clone(), service.ior.clone(), address.port);
             let acceptor = match wire {
-                Wire::Socket => Acceptor::new(shell, &[], move |accepted| socket::serve(engine.clone(), accepted)),
-                Wire::XmlRpc => xmlrpc::acceptor(engine),
+                Wire::Socket => Acceptor::new(shell, &[], move |accepted| socket::serve(engine.clone(), accepted))
+                    .with_tls_of("xmlblaster"),
+                Wire::XmlRpc => xmlrpc::acceptor(engine).with_tls_of("xmlrpc"),
                 Wire::Bootstrap => corba::bootstrap_acceptor(shell, ior.map(|ior| ior.to_string()).unwrap_or_default()),
                 Wire::Iiop => {
                     corba::acceptor(engine, &listener).map(|(acceptor, ior)| (service.ior = Some(ior), acceptor).1)?
@@ -48,7 +49,8 @@ impl XmlBlasterService {
                         rmi::serve(engine.clone(), registry.clone(), accepted, port)
                     })
                 }
-            };
+            }
+            .with_login();
             listener.accept(&acceptor);
             service.listening.push((wire, address, acceptor));
         }

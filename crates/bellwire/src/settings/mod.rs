@@ -1,9 +1,12 @@
 //! The settings file. `examples/bellwire.toml` shows every key.
 
+mod access;
 #[cfg(feature = "nats")]
 mod aw;
 #[cfg(feature = "corba")]
 mod corba;
+#[cfg(feature = "http")]
+mod http;
 #[cfg(feature = "lwes")]
 mod lwes;
 mod table;
@@ -22,7 +25,7 @@ use table::{Item, Read, Table};
 
 const THREADS_MAX: usize = 1024;
 /// No protocol's messages may be larger, so that a batch always has room for one.
-#[cfg(any(feature = "corba", feature = "nats", feature = "xmlblaster"))]
+#[cfg(any(feature = "corba", feature = "secure"))]
 const MESSAGE_BYTES_MAX: usize = 256 << 20;
 
 impl Config {
@@ -36,10 +39,7 @@ impl Config {
     }
 }
 
-fn read_root(
-    root: &mut Table<'_>,
-    #[cfg_attr(not(any(feature = "corba", feature = "lwes", feature = "store")), expect(unused_variables))] path: &Path,
-) -> Read<Config> {
+fn read_root(root: &mut Table<'_>, path: &Path) -> Read<Config> {
     let mut config = Config::default();
     let Config { hub, shell, drain_timeout, .. } = &mut config;
     root.set("threads", &mut shell.threads, |item| {
@@ -83,6 +83,19 @@ fn read_root(
         table.set("ping_interval", &mut nats.ping_interval, Item::duration)?;
         table.section("queue", |queue| read_limits(queue, &mut nats.queue))
     })?;
+    #[cfg(feature = "nats")]
+    root.section("cluster", |table| {
+        let (cluster, patterns) = (&mut config.cluster, |list: Item<'_>| list.list(pattern));
+        table.set("join", &mut cluster.servers, |list| {
+            list.list(|item| item.text()?.parse().map_err(|cause| item.error_unquoted(cause)))
+        })?;
+        table.set("export", &mut cluster.export, patterns)?;
+        table.set("import", &mut cluster.import, patterns)?;
+        table.section("queue", |queue| read_limits(queue, &mut cluster.queue))
+    })?;
+    #[cfg(feature = "http")]
+    http::read(root, &mut config.http)?;
+    access::read(root, &mut config.access, path)?;
     Ok(config)
 }
 

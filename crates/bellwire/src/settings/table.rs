@@ -76,6 +76,12 @@ impl<'a> Item<'a> {
         SourceError::new(self.text, self.value.span(), message.to_string())
     }
 
+    /// The same without showing the line, which may have a secret.
+    #[cfg(feature = "secure")]
+    pub(super) fn error_unquoted(&self, message: impl Display) -> SourceError {
+        self.error(message).unquoted()
+    }
+
     /// A mistake in the text that this string holds. It is pointed at if the string has no escapes.
     pub(super) fn error_within(&self, inner: &SourceError) -> SourceError {
         let (span, content) = (self.value.span(), self.value.get_ref().as_str().unwrap_or_default());
@@ -91,7 +97,7 @@ impl<'a> Item<'a> {
     }
 
     /// A table whose keys are names that the user chooses.
-    #[cfg(any(feature = "corba", feature = "nats"))]
+    #[cfg(any(feature = "corba", feature = "secure"))]
     pub(super) fn named(self) -> Read<impl Iterator<Item = (&'a str, Self)>> {
         let entries = self.value.get_ref().as_table().ok_or_else(|| self.error("expected a table for each name"))?;
         Ok(entries.iter().map(move |(name, value)| (&**name.get_ref(), Self { value, ..self })))
@@ -110,7 +116,7 @@ impl<'a> Item<'a> {
         self.value.get_ref().as_str().ok_or_else(|| self.error("expected text in quotes"))
     }
 
-    #[cfg(any(feature = "corba", feature = "lwes", feature = "nats", feature = "xmlblaster"))]
+    #[cfg(any(feature = "corba", feature = "lwes", feature = "secure"))]
     pub(super) fn parsed<T: std::str::FromStr<Err: Display>>(self) -> Read<T> {
         self.text()?.trim().parse().map_err(|error| self.error(error))
     }

@@ -34,6 +34,8 @@ fn the_example_shows_the_true_defaults_however_it_is_saved() {
             (shown.store.disk_limit, shown.store.named_max),
             (defaults.store.disk_limit, defaults.store.named_max)
         );
+        assert_eq!((&shown.cluster, &shown.access.tls), (&defaults.cluster, &defaults.access.tls));
+        assert_eq!(shown.http.body_bytes_max, defaults.http.body_bytes_max);
         shown.corba.more_channels.clear();
         assert_eq!((&shown.corba, &shown.nats, &shown.shell), (&defaults.corba, &defaults.nats, &defaults.shell));
         assert_eq!(
@@ -48,6 +50,12 @@ fn the_example_shows_every_key() {
     let text = std::fs::read_to_string(example()).unwrap();
     for table in [
         "",
+        "[access]",
+        "[users.x]\ncertificate='x'",
+        "[tls]",
+        "[cluster]",
+        "[http]",
+        "[webhooks.x]\nsubject='a'\nurls=['http://127.0.0.1:1']\nsecret='AAAAAAAAAAAAAAAAAAAAAAAA'",
         "[callbacks]",
         "[nats]",
         "[nats.queue]",
@@ -101,6 +109,10 @@ fn a_mistake_is_pointed_at_with_its_cause() {
         ("threads = 1\nthreads = 2", "2:1", "duplicate"),
         ("queue_memory = 'lots'", "1:16", "a size"),
         ("callbacks.deny = ['10/8']", "1:19", "a network"),
+        ("[users.a]\npublish = ['>']", "1:1", "needs a password, a token or a certificate"),
+        ("users.a.password = 'plain'", "1:20", "as `bellwire password` prints it"),
+        ("tls.key = 'key.pem'", "1:11", "go together"),
+        ("cluster.join = ['http://a']", "1:17", "nats://"),
         ("[routes]\nfrom = 'a'", "1:1", "[[name]]"),
         ("[[routes]]\nfrom = 'a'", "1:1", "`to`"),
         ("[[routes]]\nfrom = 'a.>.b'\nto = 'b'", "2:8", "last token"),

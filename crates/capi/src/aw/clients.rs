@@ -90,17 +90,16 @@ impl Session {
 }
 
 fn connect(host: &str) -> Outcome<Client> {
-    let host = host.rsplit('@').next().unwrap_or_default().trim_start_matches("nats://");
-    let Tcp(place) = Tcp::with_port(host);
-    place.to_socket_addrs().map_err(|error| {
-        let code =
-            if error.kind() == std::io::ErrorKind::InvalidInput { Code::InvalidPort } else { Code::HostNotFound };
-        code.because(format_args!("{place}: {error}"))
-    })?;
+    // The original takes `broker@host`, so only a URL has credentials.
+    let server = Tcp(if host.contains("://") { host } else { host.rsplit('@').next().unwrap_or_default() }.into());
+    let address = server.url().map_err(|error| Code::InvalidPort.because(error))?.address;
+    (&*address.host, address.port)
+        .to_socket_addrs()
+        .map_err(|error| Code::HostNotFound.because(format_args!("{address}: {error}")))?;
     let mut options = Options::default();
     (options.dispatcher, options.reconnect_for) = (Some(callbacks::dispatcher()?.clone()), Duration::ZERO);
     options.binary = true;
-    Ok(Client::connect_with(Tcp(place), options)?)
+    Ok(Client::connect_with(server, options)?)
 }
 
 /// With a `group` it may make the client, and with `may_resume` take up one that exists.

@@ -136,6 +136,7 @@ impl Gateway {
 
     /// Takes the queue over from any earlier callback object.
     fn deliver(self: &Arc<Self>, named: &Named, Registration { reference, timeout, client }: Registration) {
+        named.subscriber().set_address(reference.endpoints().first().map(|endpoint| endpoint.to_string().into()));
         let (gateway, named, inbox, place) =
             (self.clone(), named.clone(), named.subscriber().attach(None), self.couriers.take());
         self.orb.shell().spawn(async move || {

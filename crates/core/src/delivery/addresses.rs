@@ -72,6 +72,7 @@ impl Addresses {
                 outcome => failure = Some(most_hopeful(failure, outcome)),
             }
             self.active = (self.active + 1) % self.drivers.len();
+            self.subscriber.set_address(self.address().map(Into::into));
         }
         failure.unwrap_or(Outcome::Gone("it has no callback address".into()))
     }
@@ -126,6 +127,13 @@ fn most_hopeful(before: Option<Outcome>, outcome: Outcome) -> Outcome {
 impl CallbackDriver for Addresses {
     fn parcel_limit(&self) -> Load {
         self.drivers.get(self.active).map_or(Load::ONE_EVENT, |driver| driver.parcel_limit())
+    }
+
+    fn address(&self) -> Option<String> {
+        let called =
+            self.drivers.iter().enumerate().filter(|&(index, _)| self.spread == Spread::All || index == self.active);
+        Some(called.filter_map(|(_, driver)| driver.address()).collect::<Vec<_>>().join(", "))
+            .filter(|all| !all.is_empty())
     }
 
     fn deliver<'a>(&'a mut self, parcel: Parcel<'a>) -> Call<'a> {

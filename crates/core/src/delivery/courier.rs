@@ -20,6 +20,7 @@ pub fn deliver<'a>(
     policy: RetryPolicy,
     timer: &'a mut dyn Timer,
 ) -> impl Future<Output = DropReason> + 'a {
+    driver.address().into_iter().for_each(|address| inbox.subscriber().set_address(Some(address.into())));
     let mut courier = Courier { inbox, driver, policy, timer, events_max: usize::MAX };
     async move {
         loop {
@@ -152,7 +153,9 @@ impl Courier<'_> {
     async fn take_by(&mut self, deadline: Instant) -> Result<bool, DropReason> {
         let limit = self.limit();
         poll_fn(|context| match self.inbox.poll_take(context, limit) {
-            Poll::Pending if self.inbox.subscriber().queued().events > 0 => self.timer.poll_until(context, deadline).map(Ok),
+            Poll::Pending if self.inbox.subscriber().queued().events > 0 => {
+                self.timer.poll_until(context, deadline).map(Ok)
+            }
             Poll::Pending => Poll::Ready(Ok(())),
             ready => ready,
         })

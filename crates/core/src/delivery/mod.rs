@@ -65,6 +65,11 @@ pub trait CallbackDriver {
         Load::ONE_EVENT
     }
 
+    /// Where it calls, for the status. It must hold no secret.
+    fn address(&self) -> Option<String> {
+        None
+    }
+
     /// Sends the parcel. The outcome applies to all of it, unless it says otherwise.
     fn deliver<'a>(&'a mut self, parcel: Parcel<'a>) -> Call<'a>;
 

@@ -97,6 +97,24 @@ impl Value {
         Ok(json::parse(json, false)?)
     }
 
+    /// A message as one JSON object has it. Its body is under `body` if it is `typed` or JSON, `text` if it is other UTF-8, and otherwise `base64`.
+    pub fn of_message(event: &Event<'_>, typed: Option<Self>) -> Self {
+        let text = |bytes| Self::from(&*String::from_utf8_lossy(bytes));
+        let headers: Vec<_> =
+            event.header_lines().map(|(name, value)| (String::from_utf8_lossy(name).into(), text(value))).collect();
+        let about = [
+            Some(("subject", text(event.subject))),
+            (!event.reply.is_empty()).then(|| ("reply", text(event.reply))),
+            (!headers.is_empty()).then_some(("headers", Self::Fields(headers))),
+        ];
+        let body = match (typed.or_else(|| Self::from_json(event.body).ok()), str::from_utf8(event.body)) {
+            (Some(value), _) => ("body", value),
+            (_, Ok(text)) => ("text", text.into()),
+            _ => ("base64", Self::Bytes(event.body.into())),
+        };
+        Self::fields(about.into_iter().flatten().chain([body]))
+    }
+
     /// Appends the value as plain JSON, on one line.
     pub fn write_json(&self, output: &mut Vec<u8>) {
         json::write(self, output);

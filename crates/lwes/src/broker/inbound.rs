@@ -1,17 +1,33 @@
 //! From the listener to subjects.
 
 use std::io;
-use std::net::SocketAddrV4;
+use std::net::{Ipv4Addr, SocketAddrV4};
 
-use bellwire_core::{Batch, Channel, DropReason, Identity, Refusal};
+use bellwire_core::{Action, Batch, Channel, DropReason, Identity, Location, Refusal};
+use bellwire_net::Shell;
 
 use super::subject_of;
 use crate::{Esf, Event, FORMAT, Listener, Loss};
 
 /// Publishes until the listener is stopped. What `own_senders` sent came from this broker.
-pub(super) fn run(mut listener: Listener, channel: &Channel, esf: Option<&Esf>, own_senders: Vec<SocketAddrV4>) {
+pub(super) fn run(
+    shell: &Shell,
+    mut listener: Listener,
+    channel: &Channel,
+    esf: Option<&Esf>,
+    own_senders: Vec<SocketAddrV4>,
+) {
     let (mut name, mut subject) = (Vec::new(), subject_of(b""));
     let mut last_load = Batch::default().load();
+    // One batch has the events of many senders, all of them guests.
+    let guest = Identity { user: None, location: Location::Network(Ipv4Addr::UNSPECIFIED.into()) };
+    let is_heard = |sender: SocketAddrV4| {
+        let is_admitted = shell.access().admits(Location::Network((*sender.ip()).into()), false);
+        if !is_admitted {
+            channel.count_dropped(1, DropReason::Refused, &format!("{} is not in the allowed networks", sender.ip()));
+        }
+        is_admitted && !own_senders.contains(&sender)
+    };
     loop {
         let mut batch = Batch::with_capacity(last_load.events, last_load.bytes);
         let mut add = |event: Event<'_>| {
@@ -21,15 +37,22 @@ pub(super) fn run(mut listener: Listener, channel: &Channel, esf: Option<&Esf>, 
             if event.name() != name {
                 (name, subject) = (event.name().into(), subject_of(event.name()));
             }
+            if !shell.hub().allows(&guest, Action::Publish, [subject.as_ref()]) {
+                channel.count_dropped(
+                    1,
+                    DropReason::Refused,
+                    &format!("guests may not publish {}", name.escape_ascii()),
+                );
+                return Ok(());
+            }
             let event =
                 bellwire_core::Event { format: FORMAT, ..bellwire_core::Event::new(&subject, event.as_bytes()) };
             batch.push(event).map_err(|error| error.to_string())
         };
-        let received =
-            listener.receive_from(None, |receipt| !own_senders.contains(&receipt.sender), &mut |heard| match heard {
-                Ok(event) => add(event).unwrap_or_else(|cause| channel.count_dropped(1, DropReason::Malformed, &cause)),
-                Err(loss) => count(&loss, channel),
-            });
+        let received = listener.receive_from(None, |receipt| is_heard(receipt.sender), &mut |heard| match heard {
+            Ok(event) => add(event).unwrap_or_else(|cause| channel.count_dropped(1, DropReason::Malformed, &cause)),
+            Err(loss) => count(&loss, channel),
+        });
         last_load = batch.load();
         match channel.publish(&Identity::default(), batch) {
             Err(refusal) if refusal != Refusal::Full && last_load.events > 0 => {

@@ -11,8 +11,8 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use bellwire_core::subject::Pattern;
-use bellwire_core::{Hub, Overflow, QueueLimits, SubscriberOptions};
-use bellwire_net::{HostPort, Service};
+use bellwire_core::{Overflow, QueueLimits, SubscriberOptions};
+use bellwire_net::{HostPort, Service, Shell};
 
 use crate::udp::Stopper;
 use crate::{Address, Emitter, Esf, Listener};
@@ -57,7 +57,8 @@ pub struct LwesService {
 
 impl LwesService {
     /// Binds the sockets and starts the threads.
-    pub fn start(hub: &Hub, options: LwesOptions) -> io::Result<Self> {
+    pub fn start(shell: &Shell, options: LwesOptions) -> io::Result<Self> {
+        let hub = shell.hub();
         let bind = |listen| Listener::bind(&Address { interface: options.interface, ..Address::new(resolve(listen)?) });
         let listener = options.listen.as_ref().map(bind).transpose()?;
         let emitters =
@@ -72,7 +73,9 @@ impl LwesService {
             hub.channel("the LWES listener", QueueLimits { overflow: Overflow::Reject, ..QueueLimits::default() });
         let mut tasks: Vec<Box<dyn FnOnce() + Send>> = Vec::new();
         for (emission, mut emitter) in options.emit.into_iter().zip(emitters) {
-            let inbox = hub.subscriber(SubscriberOptions::new(format!("the LWES emitter to {}", emission.to.socket)));
+            let inbox =
+                hub.subscriber(SubscriberOptions::of("lwes", format!("the LWES emitter to {}", emission.to.socket)));
+            inbox.subscriber().set_address(Some(emission.to.socket.to_string().into()));
             inbox.subscriber().subscribe(0, emission.pattern.clone()).map_err(io::Error::other)?;
             // The group has had what came from it.
             if listening.as_ref().is_some_and(|(address, _)| *address == emission.to.socket) {
@@ -83,7 +86,8 @@ impl LwesService {
             tasks.push(Box::new(move || outbound::run(&hub, inbox, emitter, &emission)));
         }
         if let Some(listener) = listener {
-            tasks.push(Box::new(move || inbound::run(listener, &channel, options.esf.as_deref(), own_senders)));
+            let shell = shell.clone();
+            tasks.push(Box::new(move || inbound::run(&shell, listener, &channel, options.esf.as_deref(), own_senders)));
         }
         let spawn = |task| std::thread::Builder::new().name("bellwire-lwes".into()).spawn(task);
         Ok(Self { listening, threads: tasks.into_iter().map(spawn).collect::<io::Result<_>>()? })

@@ -7,10 +7,11 @@ mod requests;
 use std::time::Duration;
 
 use bellwire_core::value::Value;
-use bellwire_core::{Load, Verdict, Window, await_return};
+use bellwire_core::{Action, Identity, Load, Verdict, Window, await_return};
 use bellwire_net::{Alarm, Shell};
 use bellwire_store::{Named, Store};
 
+use crate::service::Server;
 pub use bellwire_store::{PUBLISHER_HEADER, SEQUENCE_HEADER};
 pub(crate) use feed::Feed;
 pub(crate) use requests::{Answer, answer};
@@ -23,6 +24,8 @@ pub const QUEUE_PREFIX: &str = "$BW.queue.";
 pub const ACK_PREFIX: &str = "$BW.ack.";
 /// A request here, with a publisher's name as its body, is answered with its last sequence number.
 pub const PUBLISHER_SUBJECT: &str = "$BW.publisher";
+/// Permission to publish here is permission to use other users' subscribers.
+pub const ADMIN_SUBJECT: &str = "$BW.admin";
 /// Has the reply subject that a durable message was published with.
 pub const REPLY_HEADER: &str = "Bellwire-Reply-To";
 /// Has the ids of the subscriptions that a durable message matched, between commas.
@@ -54,13 +57,28 @@ pub fn body_of(verdict: Verdict) -> &'static str {
 
 /// Acts on a message to [`ACK_PREFIX`] followed by `rest`. `last` is whom the one before was for,
 /// and then whom this one is. Returns whether the message was awaiting that.
-pub(crate) fn acknowledge(store: &Store, rest: &[u8], body: &[u8], last: &mut Option<Named>) -> bool {
+pub(crate) fn acknowledge(server: &Server, who: &Identity, rest: &[u8], body: &[u8], last: &mut Option<Named>) -> bool {
     let Some((name, number)) = str::from_utf8(rest).ok().and_then(|rest| rest.rsplit_once('.')) else { return false };
     let verdict =
         VERDICTS.iter().find(|(_, word)| body.starts_with(word.as_bytes())).map_or(Verdict::Handled, |known| known.0);
     let judge = |named: &Named| number.parse().is_ok_and(|number| named.subscriber().judge(number, verdict));
     last.as_ref().is_some_and(|named| named.profile().name == name && judge(named))
-        || store.find(KIND, name).filter(judge).map(|named| *last = Some(named)).is_some()
+        || server
+            .store
+            .find(KIND, name)
+            .filter(|named| may_use(server, who, named) && judge(named))
+            .map(|named| *last = Some(named))
+            .is_some()
+}
+
+/// One that a user has made is that user's, and one made without a login is for whoever has none.
+fn may_use(server: &Server, who: &Identity, named: &Named) -> bool {
+    named.profile().identity.user == who.user
+        || server.shell.hub().allows(who, Action::Publish, [ADMIN_SUBJECT.as_bytes()])
+}
+
+pub(crate) fn is_anothers(server: &Server, who: &Identity, name: &[u8]) -> bool {
+    server.store.find(KIND, &String::from_utf8_lossy(name)).is_some_and(|named| !may_use(server, who, &named))
 }
 
 /// What can be changed of a subscriber. It is kept as its memo, and a time of 0 is never.

@@ -5,7 +5,7 @@ use bellwire_core::value::Value;
 use bellwire_core::{Commit, DropReason, Identity, Overflow, QueueLimits, Status};
 use bellwire_store::{CreateError, Interest, Named, Profile};
 
-use super::{KIND, Pace, WINDOW_MAX, restart_timeout};
+use super::{KIND, Pace, WINDOW_MAX, is_anothers, may_use, restart_timeout};
 use crate::service::Server;
 
 const NAME_BYTES_MAX: usize = 1024;
@@ -33,10 +33,17 @@ impl From<Value> for Answer {
 pub(crate) fn answer(server: &Server, who: &Identity, rest: &[u8], body: &[u8]) -> Result<Answer, Refusal> {
     let (store, rest) = (&server.store, str::from_utf8(rest)?);
     if rest == "list" {
-        let all = store.all(KIND).into_iter().map(|named| Value::fields(summary(&named)));
+        let all = store
+            .all(KIND)
+            .into_iter()
+            .filter(|named| may_use(server, who, named))
+            .map(|named| Value::fields(summary(&named)));
         return Ok(Value::fields([("subscribers", Value::List(all.collect()))]).into());
     }
     let (operation, name) = rest.split_once('.').ok_or("expected an operation and then a name")?;
+    if is_anothers(server, who, name.as_bytes()) {
+        return Err(format!("the durable subscriber {name} is another user's").into());
+    }
     let request = if body.trim_ascii().is_empty() { Value::fields([]) } else { Value::from_json(body)? };
     let find = || store.find(KIND, name).ok_or_else(|| format!("there is no durable subscriber called {name}"));
     let (named, created) = match operation {
@@ -94,7 +101,9 @@ fn open(server: &Server, who: &Identity, name: &str, request: &Value) -> Result<
     let (named, created) = match server.store.find(KIND, name) {
         Some(named) => (named, false),
         None => match server.store.create(profile, Value::fields([])) {
-            Err(CreateError::Exists) => return open(server, who, name, request),
+            Err(CreateError::Exists) if !is_anothers(server, who, name.as_bytes()) => {
+                return open(server, who, name, request);
+            }
             made => (made?, true),
         },
     };

@@ -33,15 +33,13 @@ struct Connection {
 impl Client {
     /// The address is judged as named by a client at `owner`. The error says what is wrong with `url`.
     pub fn new(shell: &Shell, url: &str, owner: Location) -> Result<Self, String> {
-        let url: Uri = url.parse().map_err(|error| format!("the address is no URL: {error}"))?;
-        let authority =
-            url.authority().filter(|authority| url.scheme_str() == Some("http") && !authority.as_str().contains('@'));
-        let authority = authority.ok_or("expected a URL such as http://host:port/path, with no user or TLS")?;
-        let address = HostPort {
-            host: authority.host().trim_matches(['[', ']']).into(),
-            port: authority.port_u16().unwrap_or(80),
-        };
+        let (url, address) = parse(url)?;
         Ok(Self { shell: shell.clone(), owner, url, endpoint: Endpoint::Tcp(address), connection: None })
+    }
+
+    /// Says what is wrong with `url`, if anything.
+    pub fn check(url: &str) -> Result<(), String> {
+        parse(url).map(drop)
     }
 
     /// Where it connects to.
@@ -58,9 +56,16 @@ impl Client {
         {
             return Ok(answer);
         }
-        let link = dial(&self.shell, &self.endpoint, self.owner)
+        let mut link = dial(&self.shell, &self.endpoint, self.owner)
             .await
             .map_err(|error| format!("cannot connect to {}: {error}", self.endpoint))?;
+        if let (Some("https"), Some(address)) = (self.url.scheme_str(), self.endpoint.as_tcp()) {
+            self.shell
+                .access()
+                .connect_tls(&mut link, &address.host)
+                .await
+                .map_err(|error| format!("{}: {error}", self.endpoint))?;
+        }
         let handshake = Builder::new().title_case_headers(true).max_buf_size(BUFFER_BYTES).handshake(link).await;
         let (sender, driver) = handshake.map_err(|error| error.to_string())?;
         self.exchange(Connection { sender, driver: Some(driver.into()) }, headers, body).await
@@ -92,6 +97,18 @@ impl Client {
         self.connection = connection.if_still_open();
         Ok(answer)
     }
+}
+
+fn parse(url: &str) -> Result<(Uri, HostPort), String> {
+    let url: Uri = url.parse().map_err(|error| format!("the address is no URL: {error}"))?;
+    let usual_port = [("http", 80), ("https", 443)].into_iter().find(|(scheme, _)| url.scheme_str() == Some(scheme));
+    let found = url.authority().filter(|authority| !authority.as_str().contains('@')).zip(usual_port);
+    let (authority, (_, usual_port)) = found.ok_or("expected a URL such as https://host:port/path, with no user")?;
+    let address = HostPort {
+        host: authority.host().trim_matches(['[', ']']).into(),
+        port: authority.port_u16().unwrap_or(usual_port),
+    };
+    Ok((url, address))
 }
 
 impl Connection {

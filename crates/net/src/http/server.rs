@@ -2,10 +2,11 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
-use bellwire_core::Location;
+use bellwire_core::{Budget, Identity};
 use hyper::StatusCode;
-use hyper::body::Incoming;
+use hyper::body::{Bytes, Frame, Incoming, SizeHint};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1::Builder;
 use hyper::service::service_fn;
@@ -14,16 +15,60 @@ use hyper_util::rt::TokioTimer;
 use super::{BUFFER_BYTES, SILENCE_MAX, read_body};
 use crate::{Accepted, Acceptor, Link, Shell};
 
-/// A request with its whole body.
-pub type Request = hyper::Request<Vec<u8>>;
-/// An answer in text.
-pub type Response = hyper::Response<String>;
+/// A request, whose body is read only if the handler wants it.
+pub type Request = hyper::Request<Unread>;
+/// An answer.
+pub type Response = hyper::Response<Body>;
 
 const BUSY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
 
+/// A request's body.
+pub struct Unread(Incoming, Budget);
+
+impl Unread {
+    /// The error is the answer to give.
+    pub async fn read(self, bytes_max: usize) -> Result<Vec<u8>, Response> {
+        read_body(self.0, bytes_max, &self.1).await.map_err(|(status, why)| refusal(status, &why))
+    }
+}
+
+/// Gives an answer's next part, or `None` at its end.
+pub type Parts = Box<dyn FnMut(&mut Context<'_>) -> Poll<Option<Vec<u8>>>>;
+
+/// An answer's body.
+pub enum Body {
+    /// All of it.
+    Whole(Vec<u8>),
+    /// One that goes on.
+    Stream(Parts),
+}
+
+impl hyper::body::Body for Body {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        let part = match self.get_mut() {
+            Self::Whole(bytes) => Poll::Ready((!bytes.is_empty()).then(|| std::mem::take(bytes))),
+            Self::Stream(next) => next(context),
+        };
+        part.map(|part| part.map(|bytes| Ok(Frame::data(bytes.into()))))
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        if let Self::Whole(bytes) = self { SizeHint::with_exact(bytes.len() as u64) } else { SizeHint::new() }
+    }
+}
+
+impl From<String> for Body {
+    fn from(text: String) -> Self {
+        Self::Whole(text.into())
+    }
+}
+
 /// An answer with the status 200.
-pub fn response(content_type: &'static str, body: String) -> Response {
-    let mut response = Response::new(body);
+pub fn response(content_type: &'static str, body: impl Into<Body>) -> Response {
+    let mut response = Response::new(body.into());
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }
@@ -35,22 +80,17 @@ pub fn refusal(status: u16, why: &str) -> Response {
     response
 }
 
-/// Serves connections with `handle`, which is given each request and where its client is.
-pub fn acceptor<F: Future<Output = Response> + 'static>(
+/// Serves connections. `handler` makes each one's handler, given who its client is known to be.
+pub fn acceptor<H: AsyncFn(Request) -> Response + 'static>(
     shell: &Shell,
-    body_bytes_max: usize,
-    handle: impl Fn(Request, Location) -> F + Send + Sync + 'static,
+    handler: impl Fn(Identity) -> H + Send + Sync + 'static,
 ) -> Acceptor {
-    let (handle, inbound) = (Arc::new(handle), shell.inbound().clone());
-    Acceptor::new(shell, BUSY, move |Accepted { mut link, client, stopped, .. }| {
-        let (handle, inbound) = (handle.clone(), inbound.clone());
+    let (handler, inbound) = (Arc::new(handler), shell.inbound().clone());
+    Acceptor::new(shell, BUSY, move |Accepted { mut link, client, user, stopped, .. }| {
+        let (handle, inbound) = (handler(Identity { user, location: client }), inbound.clone());
         async move {
             let answer = async |request: hyper::Request<Incoming>| {
-                let (head, body) = request.into_parts();
-                Ok::<_, Infallible>(match read_body(body, body_bytes_max, &inbound).await {
-                    Ok(body) => handle(Request::from_parts(head, body), client).await,
-                    Err((status, why)) => refusal(status, &why),
-                })
+                Ok::<_, Infallible>(handle(request.map(|body| Unread(body, inbound.clone()))).await)
             };
             let mut builder = Builder::new();
             builder.timer(TokioTimer::new()).header_read_timeout(SILENCE_MAX).max_buf_size(BUFFER_BYTES);

@@ -20,6 +20,7 @@ pub(crate) struct Adapter {
     login: Arc<Login>,
     /// A stored login's address may have no driver in this run.
     callback: Result<Box<dyn Callback>, Error>,
+    place: String,
     bytes_max: usize,
     is_always_oneway: bool,
     /// Whether the last call was oneway, as the next most likely is.
@@ -28,10 +29,17 @@ pub(crate) struct Adapter {
     singly: usize,
 }
 
+/// An address's type, and its host if it is a URL. The rest may be a secret.
+fn place_of(Address { kind, text, .. }: &Address) -> String {
+    let host = text.split_once("://").and_then(|(_, rest)| rest.split(['/', '?']).next()?.rsplit('@').next());
+    format!("{kind:.20} {:.100}", host.unwrap_or_default()).trim_end().into()
+}
+
 impl Adapter {
     pub(crate) fn new(engine: &Arc<Engine>, session: &Arc<Session>, login: &Arc<Login>, address: &Address) -> Self {
         Self {
             callback: engine.options.drivers.open(address, login.caller(engine)),
+            place: place_of(address),
             engine: engine.clone(),
             session: session.clone(),
             login: login.clone(),
@@ -119,6 +127,10 @@ impl Adapter {
 }
 
 impl CallbackDriver for Adapter {
+    fn address(&self) -> Option<String> {
+        Some(self.place.clone())
+    }
+
     fn parcel_limit(&self) -> Load {
         Load { events: self.updates_max(self.was_oneway), bytes: self.bytes_max }
     }

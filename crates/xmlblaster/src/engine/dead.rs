@@ -38,10 +38,10 @@ impl Engine {
         }
         if state.undertaker.is_none() {
             let queue = QueueLimits { overflow: Overflow::Reject, ..QueueLimits::default() };
-            let inbox = self
-                .shell
-                .hub()
-                .subscriber(SubscriberOptions { queue, ..SubscriberOptions::new("xmlBlaster dead messages") });
+            let inbox = self.shell.hub().subscriber(SubscriberOptions {
+                queue,
+                ..SubscriberOptions::of(super::login::KIND, "xmlBlaster dead messages")
+            });
             let letters = Subject::new(format!("{DEAD_LETTER_PREFIX}{SUBJECT_PREFIX}>")).expect("it is a pattern");
             let _ = inbox.subscriber().subscribe(0, letters);
             state.undertaker = Some(inbox.subscriber().clone());

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bellwire_core::value::Value;
 use bellwire_core::{DropReason, Identity, Location};
+use bellwire_net::Credentials;
 use bellwire_store::{Named, Profile};
 
 use super::{Call, Engine, Session, State, Waits, dead};
@@ -66,8 +67,9 @@ impl Engine {
         }
         let user = qos.user.as_deref().map(Name::parse).transpose()?;
         let name = qos.name.clone().or(user.clone()).unwrap_or(Name { user: ANONYMOUS.into(), number: None });
-        let rights =
-            self.authenticate(user.filter(|user| user.user == name.user), std::mem::take(&mut qos.password)).await;
+        let rights = self
+            .authenticate(user.filter(|user| user.user == name.user), std::mem::take(&mut qos.password), location)
+            .await;
         let rights = rights.inspect_err(|_| {
             self.complaints.warn(format_args!("xmlBlaster: refused a login as {name} from {location}"))
         })?;
@@ -82,11 +84,16 @@ impl Engine {
         Ok(welcome)
     }
 
-    async fn authenticate(&self, name: Option<Name>, password: String) -> Result<Rights> {
-        let Some(path) = self.options.htpasswd.clone() else { return Ok(Rights::default()) };
+    /// The broker's users and the password file each have a say, if they are there.
+    async fn authenticate(&self, name: Option<Name>, password: String, location: Location) -> Result<Rights> {
         let denied =
             || Error::new(code::ACCESS_DENIED, "the user or the password is wrong, or the session is another user's");
-        let user = name.ok_or_else(denied)?.user;
+        let user = || name.clone().map(|name| name.user).ok_or_else(denied);
+        if self.shell.access().demands_login(location) {
+            self.shell.access().log_in(Credentials::Password(user()?, password.clone())).await.ok_or_else(denied)?;
+        }
+        let Some(path) = self.options.htpasswd.clone() else { return Ok(Rights::default()) };
+        let user = user()?;
         let check = move || {
             let entries = htpasswd::read(&path).inspect_err(|error| log::error!("{error}")).ok()?;
             htpasswd::verify(&entries, &user, &password).then(|| htpasswd::rights_of(&entries, &user))?

@@ -47,7 +47,7 @@ struct Connection {
 pub(crate) async fn serve(
     engine: Arc<Engine>,
     registry: Arc<Registry>,
-    Accepted { link, client, reached, mut stopped }: Accepted,
+    Accepted { link, client, reached, mut stopped, .. }: Accepted,
     port: u16,
 ) {
     let here = reached.map_or(HostPort::loopback(port), |address| std::net::SocketAddr::new(address, port).into());

@@ -16,18 +16,17 @@ use crate::{Unit, qos};
 const LOGIN_FAULT: i32 = 99;
 
 pub(crate) fn acceptor(engine: Arc<Engine>) -> Acceptor {
-    http::acceptor(&engine.shell.clone(), engine.options.message_bytes_max, move |request, client| {
+    http::acceptor(&engine.shell.clone(), move |client| {
         let engine = engine.clone();
-        async move {
-            match (request.method().as_str(), request.uri().path()) {
-                // Only browsers send that, and no web page should reach a broker on its reader's machine.
-                _ if request.headers().contains_key("origin") => {
-                    http::refusal(403, "web pages may not call this broker")
-                }
-                ("POST", _) => http::response(CONTENT_TYPE, answer(&engine, request.body(), client).await),
-                ("GET", "/callback.wsdl") => http::response(CONTENT_TYPE, WSDL.into()),
-                _ => http::refusal(405, "this is xmlBlaster's XML-RPC listener, which takes a POST"),
-            }
+        async move |request: http::Request| match (request.method().as_str(), request.uri().path()) {
+            // Only browsers send that, and no web page should reach a broker on its reader's machine.
+            _ if request.headers().contains_key("origin") => http::refusal(403, "web pages may not call this broker"),
+            ("POST", _) => match request.into_body().read(engine.options.message_bytes_max).await {
+                Ok(body) => http::response(CONTENT_TYPE, answer(&engine, &body, client.location).await),
+                Err(refusal) => refusal,
+            },
+            ("GET", "/callback.wsdl") => http::response(CONTENT_TYPE, WSDL.to_owned()),
+            _ => http::refusal(405, "this is xmlBlaster's XML-RPC listener, which takes a POST"),
         }
     })
 }

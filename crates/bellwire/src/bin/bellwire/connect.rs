@@ -1,16 +1,32 @@
 //! What the commands that are clients share.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use bellwire::client::{Client, Error, Options, Status, Tcp};
+use bellwire::client::{Client, Error, Options, Status, Tcp, Tls, TlsOptions};
 
 use crate::daemon::say;
 
 #[derive(clap::Args)]
 pub struct Server {
-    /// The broker's NATS listener
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:4222")]
+    /// The broker's NATS listener, or a URL such as tls://user:password@host:4222
+    #[arg(
+        long,
+        value_name = "ADDR",
+        default_value = "127.0.0.1:4222",
+        env = "BELLWIRE_SERVER",
+        hide_env_values = true
+    )]
     server: String,
+    /// Use TLS, and trust the authorities in this PEM file
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// Use TLS, and show this client certificate
+    #[arg(long, value_name = "FILE", requires = "key")]
+    certificate: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, value_name = "FILE", requires = "certificate")]
+    key: Option<PathBuf>,
 }
 
 impl Server {
@@ -24,6 +40,14 @@ impl Server {
             Status::ServerError(text) => say(format_args!("bellwire: the server said: {}", text.escape_debug())),
             _ => {}
         });
-        Client::connect_with(Tcp(self.server.clone()), options)
+        let tls = TlsOptions {
+            authorities: self.ca.clone(),
+            identity: self.certificate.clone().zip(self.key.clone()),
+            ..TlsOptions::default()
+        };
+        match (Tcp(self.server.clone()), tls == TlsOptions::default()) {
+            (server, true) => Client::connect_with(server, options),
+            (server, false) => Client::connect_with(Tls(server, tls), options),
+        }
     }
 }

@@ -7,6 +7,8 @@ mod connect;
 #[cfg(feature = "omnievents")]
 mod cosevent;
 mod daemon;
+#[cfg(feature = "demo")]
+mod demo;
 #[cfg(feature = "nats")]
 mod durable;
 #[cfg(any(feature = "lwes", feature = "omnievents"))]
@@ -17,7 +19,11 @@ mod lwes;
 mod lweventcpp;
 #[cfg(feature = "nats")]
 mod publish;
+#[cfg(feature = "secure")]
+mod secrets;
 mod serve;
+#[cfg(feature = "nats")]
+mod status;
 #[cfg(feature = "nats")]
 mod subscribe;
 #[cfg(any(feature = "lwes", feature = "nats"))]
@@ -45,6 +51,12 @@ fn is_older_name(name: &str) -> bool {
 enum Command {
     /// Run the broker until SIGINT or SIGTERM
     Serve(serve::Arguments),
+    /// Start a broker, and show events crossing between its wires
+    #[cfg(feature = "demo")]
+    Demo(demo::Arguments),
+    /// Show rates, subscribers, who is holding up whom, and drops
+    #[cfg(feature = "nats")]
+    Status(status::Arguments),
     /// Publish a message, or each line of standard input
     #[cfg(feature = "nats")]
     Pub(publish::Arguments),
@@ -63,6 +75,24 @@ enum Command {
     Check {
         /// The TOML file
         file: PathBuf,
+    },
+    /// Read a password from standard input, and print its hash for the settings
+    #[cfg(feature = "secure")]
+    Password,
+    /// Print a new token, and then its hash for the settings
+    #[cfg(feature = "secure")]
+    Token,
+    /// Print the completions for a shell
+    #[cfg(feature = "manual")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Write the manual pages into DIR
+    #[cfg(feature = "manual")]
+    Manual {
+        /// The directory, which is made if need be
+        dir: PathBuf,
     },
     /// Print, count or replay LWES journals
     #[cfg(feature = "lwes")]
@@ -145,12 +175,40 @@ fn main() -> ExitCode {
         Command::Lwes(tool) => lwes::run(*tool),
         #[cfg(feature = "xmlblaster")]
         Command::XmlBlaster { options } => xmlblaster::run(&options),
+        #[cfg(feature = "demo")]
+        Command::Demo(arguments) => demo::run(arguments),
+        #[cfg(feature = "nats")]
+        Command::Status(arguments) => status::run(arguments),
+        #[cfg(feature = "secure")]
+        Command::Password => secrets::password(),
+        #[cfg(feature = "secure")]
+        Command::Token => secrets::token(),
+        #[cfg(feature = "manual")]
+        Command::Completions { shell } => print_completions(shell),
+        #[cfg(feature = "manual")]
+        Command::Manual { dir } => write_manual(&dir),
         Command::Aliases { dir } => create_aliases(&dir),
     };
     outcome.unwrap_or_else(|failure| {
-        daemon::say(format_args!("bellwire: {failure}"));
+        daemon::report(log::Level::Error, format_args!("{failure}"), Vec::new());
         ExitCode::FAILURE
     })
+}
+
+#[cfg(feature = "manual")]
+fn print_completions(shell: clap_complete::Shell) -> Result<ExitCode, Failure> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "bellwire", &mut script);
+    std::io::Write::write_all(&mut std::io::stdout(), &script)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+#[cfg(feature = "manual")]
+fn write_manual(directory: &Path) -> Result<ExitCode, Failure> {
+    let written =
+        std::fs::create_dir_all(directory).and_then(|()| clap_mangen::generate_to(Command::command(), directory));
+    written.map_err(|error| format!("cannot write to {}: {error}", directory.display()))?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn create_aliases(directory: &Path) -> Result<ExitCode, Failure> {

@@ -1,11 +1,11 @@
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
-use bellwire::Config;
+use bellwire::{Broker, Config};
 
 use crate::{Failure, daemon};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[command(
     after_help = "With no listener named by flag or file, all start, on loopback. With any named, only those do."
 )]
@@ -46,17 +46,63 @@ pub struct Arguments {
     #[cfg(feature = "xmlblaster")]
     #[arg(long, value_name = "ADDR")]
     xmlrpc: Option<bellwire::HostPort>,
+    /// Serve HTTP events, the status page and metrics on host:port [default: 127.0.0.1:8222, if it is free]
+    #[cfg(feature = "http")]
+    #[arg(long, value_name = "ADDR")]
+    http: Option<bellwire::HostPort>,
+    /// Join the NATS cluster that has these servers, such as nats://user:password@host:4222
+    #[cfg(feature = "nats")]
+    #[arg(long, value_name = "NATS_URL", value_delimiter = ',')]
+    join: Vec<String>,
+    /// Let listeners beyond loopback serve anybody, with no users or allowed networks
+    #[arg(long)]
+    open: bool,
+    /// Log JSON lines
+    #[arg(long)]
+    log_json: bool,
     /// The number of worker threads [default: half the cores, at most 8]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
+    daemon::LOGS_JSON.store(arguments.log_json, std::sync::atomic::Ordering::Relaxed);
     daemon::log_to_stderr();
-    #[cfg(feature = "settings")]
-    let mut config = arguments.config.map(Config::from_file).transpose()?.unwrap_or_default();
-    #[cfg(not(feature = "settings"))]
-    let mut config = Config::default();
+    let announce = |broker: &Broker| {
+        broker.describe().iter().for_each(|line| log::info!("{line}"));
+        log::info!("ready");
+        Ok(())
+    };
+    let reload = |broker: &Broker| match settings(&arguments).and_then(|config| Ok(broker.reload(config)?)) {
+        Ok(()) => {
+            log::info!("reloaded the access settings, routes and certificates; the rest take effect at the next start")
+        }
+        Err(failure) => log::error!("kept the old settings: {failure}"),
+    };
+    daemon::serve(configure(arguments.clone())?, announce, Some(&reload))
+}
+
+fn settings(arguments: &Arguments) -> Result<Config, Failure> {
+    let mut config: Config = cfg_select! {
+        feature = "settings" => arguments.config.as_ref().map(Config::from_file).transpose()?.unwrap_or_default(),
+        _ => Config::default(),
+    };
+    config.access.open |= arguments.open;
+    Ok(config)
+}
+
+fn configure(arguments: Arguments) -> Result<Config, Failure> {
+    let mut config = settings(&arguments)?;
+    #[cfg(feature = "nats")]
+    if !arguments.join.is_empty() {
+        // Left to clap, a mistake would be shown with its password.
+        config.cluster.servers = arguments
+            .join
+            .iter()
+            .map(|url| url.parse())
+            .collect::<Result<_, _>>()
+            .map_err(|cause| format!("--join: {cause}"))?;
+    }
     config.shell.threads = arguments.threads.unwrap_or(config.shell.threads);
     #[cfg(feature = "store")]
     {
@@ -78,6 +124,10 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         (&mut config.lwes.listen, arguments.lwes, bellwire::lwes::broker::DEFAULT_PORT),
     ];
     let any_named = listeners.iter().any(|(setting, flag, _): &(_, Option<_>, _)| setting.is_some() || flag.is_some());
+    #[cfg(feature = "http")]
+    let http = arguments.http.or(config.http.listen.take());
+    #[cfg(feature = "http")]
+    let any_named = any_named || http.is_some();
     #[cfg(feature = "xmlblaster")]
     let any_named = crate::xmlblaster::choose_listeners(
         &mut config.xmlblaster,
@@ -87,16 +137,19 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     for (setting, flag, port) in &mut listeners {
         **setting = flag.take().or(setting.take()).or((!any_named).then(|| bellwire::HostPort::loopback(*port)));
     }
-    daemon::run(config, |broker| {
-        broker.describe().iter().for_each(|line| log::info!("{line}"));
-        log::info!("ready");
-        Ok(())
-    })
+    #[cfg(feature = "http")]
+    {
+        let usual = (!any_named).then(|| bellwire::HostPort::loopback(bellwire::http::DEFAULT_PORT));
+        config.http.listen = http.or(usual.filter(|address| daemon::is_free("HTTP", address)));
+    }
+    Ok(config)
 }
 
 #[cfg(feature = "settings")]
 pub fn check(path: &std::path::Path) -> Result<ExitCode, Failure> {
-    let hub = Config::from_file(path)?.hub;
+    let config = Config::from_file(path)?;
+    config.check()?;
+    let hub = config.hub;
     println!(
         "{} is valid, with {} route(s) and {} queue rule(s)",
         path.display(),

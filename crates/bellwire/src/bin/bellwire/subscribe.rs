@@ -4,8 +4,6 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use bellwire::Value;
 use bellwire::client::{Durable, Error, Message, Subscription, Verdict};
 use bellwire::core::value::TYPE_HEADER;
 
@@ -70,20 +68,8 @@ pub fn run(Arguments { pattern, filter, durable, count, server }: Arguments) -> 
     }
 }
 
-/// The body is `body` if it is JSON, `text` if it is other UTF-8, and otherwise `base64`.
 fn json_line(message: &Message, line: &mut Vec<u8>) {
-    let headers: Vec<_> = message.headers().map(|(name, value)| (name.into(), Value::from(&*value))).collect();
-    let about = [
-        Some(("subject", (*message.subject()).into())),
-        message.reply_subject().map(|reply| ("reply", (*reply).into())),
-        (!headers.is_empty()).then_some(("headers", Value::Fields(headers))),
-    ];
-    let body = match (Value::from_json(message.body()), str::from_utf8(message.body())) {
-        (Ok(value), _) => ("body", value),
-        (_, Ok(text)) => ("text", text.into()),
-        _ => ("base64", BASE64_STANDARD.encode(message.body()).into()),
-    };
-    Value::fields(about.into_iter().flatten().chain([body])).write_json(line);
+    message.to_value().write_json(line);
     line.push(b'\n');
 }
 

@@ -71,10 +71,6 @@ pub fn choose_listeners(options: &mut XmlBlasterOptions, flags: [Option<HostPort
     any_named
 }
 
-/// Other programs often have 8080 or 1099, and a listener that nobody asked for must not stop the start.
 fn keep_if_free(options: &mut XmlBlasterOptions, wire: Wire) {
-    options.listener(wire).take_if(|address| {
-        let bound = std::net::TcpListener::bind((address.host.as_str(), address.port));
-        bound.inspect_err(|error| log::warn!("xmlBlaster {} is not served on {address}: {error}", wire.name())).is_err()
-    });
+    options.listener(wire).take_if(|address| !daemon::is_free(&format!("xmlBlaster {}", wire.name()), address));
 }

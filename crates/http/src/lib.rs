@@ -1,0 +1,12 @@
+//! HTTP as an adapter on Bellwire's core: events in and out, webhooks, and what an operator looks at.
+
+mod cloudevents;
+mod gate;
+mod metrics;
+mod publish;
+mod service;
+mod stream;
+mod webhook;
+
+pub use service::{DEFAULT_PORT, HttpOptions, HttpService};
+pub use webhook::{Secret, Webhook};

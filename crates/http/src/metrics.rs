@@ -1,0 +1,72 @@
+//! `/metrics`, in Prometheus' text format. The only labels are a protocol and a reason, so clients cannot add series.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use bellwire_core::{DropReason, Status};
+use bellwire_net::{Shell, listed_subscribers};
+use bellwire_store::Store;
+
+/// Each gauge that is summed over a protocol's subscribers.
+const GAUGES: [(&str, &str); 5] = [
+    ("subscribers", "Subscribers"),
+    ("inactive_subscribers", "Subscribers that are away or cannot be reached"),
+    ("blocking_subscribers", "Subscribers that are holding up publishers"),
+    ("queued_events", "Events in subscribers' queues"),
+    ("queued_bytes", "The size of those events"),
+];
+
+pub(crate) fn text(shell: &Shell, store: &Store) -> String {
+    let (hub, mut text) = (shell.hub(), String::new());
+    let mut family = |name: &str, help: &str, label: &str, samples: &mut dyn Iterator<Item = (&str, u64)>| {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let _ = writeln!(text, "# HELP bellwire_{name} {help}.\n# TYPE bellwire_{name} {kind}");
+        for (value, number) in samples {
+            let labels = if label.is_empty() { String::new() } else { format!("{{{label}={value:?}}}") };
+            let _ = writeln!(text, "bellwire_{name}{labels} {number}");
+        }
+    };
+    let (delivered, dropped) = (hub.census().delivered(), hub.dropped());
+    let protocols = || {
+        delivered
+            .iter()
+            .map(|(protocol, count)| (protocol.as_str(), *count))
+            .filter(|(protocol, _)| !protocol.is_empty())
+    };
+    let mut sums: BTreeMap<_, _> = protocols().map(|(protocol, _)| (protocol, [0; GAUGES.len()])).collect();
+    for (subscriber, stats) in listed_subscribers(hub) {
+        let own = [
+            1,
+            (stats.status != Status::Active).into(),
+            (stats.blocking > 0).into(),
+            stats.queued.events,
+            stats.queued.bytes,
+        ];
+        sums.get_mut(&*subscriber.options().protocol)
+            .into_iter()
+            .flatten()
+            .zip(own)
+            .for_each(|(sum, own)| *sum += own as u64);
+    }
+    family("delivered_events_total", "Events delivered to subscribers", "protocol", &mut protocols());
+    family(
+        "dropped_events_total",
+        "Events given up",
+        "reason",
+        &mut DropReason::ALL.into_iter().map(|reason| (reason.as_str(), dropped.get(reason))),
+    );
+    for (index, (name, help)) in GAUGES.into_iter().enumerate() {
+        family(name, help, "protocol", &mut sums.iter().map(|(protocol, sums)| (*protocol, sums[index])));
+    }
+    family("build_info", "The release", "version", &mut [(env!("CARGO_PKG_VERSION"), 1)].into_iter());
+    let plain = [
+        ("accepted_events_total", "Events taken from publishers", hub.census().accepted()),
+        ("connections", "Accepted connections that are open", shell.connections().used() as u64),
+        ("queue_memory_bytes", "Memory that queues use", hub.budget().used() as u64),
+        ("queue_memory_limit_bytes", "Memory that queues may use", hub.budget().limit() as u64),
+        ("stored_bytes", "The size of the log on disk", store.disk_bytes()),
+        ("uptime_seconds", "The time since the broker started", shell.uptime().as_secs()),
+    ];
+    plain.into_iter().for_each(|(name, help, number)| family(name, help, "", &mut [("", number)].into_iter()));
+    text
+}

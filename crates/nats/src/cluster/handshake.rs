@@ -1,0 +1,100 @@
+//! Connecting to one of the cluster's servers.
+
+use std::io;
+use std::time::Duration;
+
+use bellwire_core::Location;
+use bellwire_core::value::Value;
+use bellwire_net::{Endpoint, Link, dial};
+
+use super::Member;
+use crate::codec::{ClientOp, ServerOp};
+use crate::{Url, login_fields};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+const DISCOVERED_MAX: usize = 256;
+
+pub(super) struct Connection {
+    pub(super) server: Url,
+    pub(super) link: Link,
+    pub(super) payload_bytes_max: usize,
+}
+
+pub(super) async fn connect(member: &mut Member, server: Url) -> io::Result<Connection> {
+    tokio::time::timeout(TIMEOUT, shake_hands(member, server)).await?
+}
+
+async fn shake_hands(member: &mut Member, server: Url) -> io::Result<Connection> {
+    let mut link = dial(&member.shell, &Endpoint::Tcp(server.address.clone()), Location::InProcess).await?;
+    let info = next(&mut link).await?.ok_or(io::ErrorKind::InvalidData)?;
+    let has_tls = server.uses_tls(&info)?;
+    if has_tls {
+        // Servers name each other by address, and their certificates seldom do.
+        let is_named =
+            member.options.servers.contains(&server) || server.address.host.parse::<std::net::IpAddr>().is_err();
+        let host = if is_named { &server.address.host } else { &member.options.servers[0].address.host };
+        member.shell.access().connect_tls(&mut link, host).await?;
+    }
+    let flags =
+        [("verbose", false), ("pedantic", false), ("echo", false), ("headers", true), ("tls_required", has_tls)];
+    let about = [
+        ("protocol", 1.into()),
+        ("name", "bellwire".into()),
+        ("lang", "rust".into()),
+        ("version", env!("CARGO_PKG_VERSION").into()),
+    ];
+    let fields = flags
+        .map(|(name, flag)| (name, flag.into()))
+        .into_iter()
+        .chain(about)
+        .chain(login_fields(server.credentials.as_ref()));
+    ClientOp::Connect(Value::fields(fields).to_string().as_bytes()).write(&mut link.output());
+    ClientOp::Ping.write(&mut link.output());
+    // Credentials that have gone over TLS must not go to another server without it.
+    let server = Url { needs_tls: has_tls, ..server };
+    member.discover(&server, &info);
+    while let Some(info) = next(&mut link).await? {
+        member.discover(&server, &info);
+    }
+    let payload_bytes_max =
+        info.field("max_payload").and_then(Value::as_integer).and_then(|bytes| bytes.try_into().ok());
+    Ok(Connection { server, link, payload_bytes_max: payload_bytes_max.unwrap_or(usize::MAX) })
+}
+
+/// Reads on to an `INFO`, or to a `PONG`, which gives `None`.
+async fn next(link: &mut Link) -> io::Result<Option<Value>> {
+    loop {
+        let parsed = ServerOp::parse(link.input()).map_err(|_| io::Error::other("it is not a NATS server"))?;
+        let Some((operation, length)) = parsed else {
+            let is_open = link.read().await?;
+            is_open.then_some(()).ok_or_else(|| io::Error::other("it closed the connection"))?;
+            continue;
+        };
+        let found = match operation {
+            ServerOp::Info(json) => Some(Some(Value::from_json(json).map_err(io::Error::other)?)),
+            ServerOp::Pong => Some(None),
+            ServerOp::Error(text) => {
+                return Err(io::Error::other(format!("it said: {}", String::from_utf8_lossy(text))));
+            }
+            _ => None,
+        };
+        link.consume(length);
+        if let Some(found) = found {
+            return Ok(found);
+        }
+    }
+}
+
+impl Member {
+    /// Takes note of the servers that `server` names in `info`.
+    pub(super) fn discover(&mut self, server: &Url, info: &Value) {
+        let Some(Value::List(addresses)) = info.field("connect_urls") else { return };
+        let urls = addresses
+            .iter()
+            .filter_map(|address| Some(Url { address: address.as_text()?.parse().ok()?, ..server.clone() }));
+        self.discovered = urls
+            .filter(|url| self.options.servers.iter().all(|known| known.address != url.address))
+            .take(DISCOVERED_MAX)
+            .collect();
+    }
+}
