@@ -3,7 +3,7 @@
 import argparse
 import re
 
-from bench import aw, channels, corba, durable, lwes, nats, xmlblaster
+from bench import aw, channels, corba, durable, lwes, nats, production, xmlblaster
 from bench.harness import Options
 
 SUITES = {
@@ -16,6 +16,7 @@ SUITES = {
     "durable": durable.run,
     "aw": aw.run,
     "xmlblaster": xmlblaster.run,
+    "production": production.run,
 }
 
 

@@ -6,12 +6,16 @@
 //                               with its canonical form, or with the exception that it met
 //   peer CHANNEL pull           as consume, but it calls pull and try_pull by turns
 //   peer CHANNEL offer [try]    as supply, but it waits to be pulled from; with "try", its pull is not implemented
+//
+// For TLS, PEER_CA names the authority's file, and PEER_KEY one with a key and its certificate.
 #include <COS/CosEventChannelAdmin.hh>
 #include <COS/CosNotification.hh>
 #include <omniORB4/CORBA.h>
 #include <omniORB4/codeSets.h>
 #include <omniORB4/internal/orbParameters.h>
+#include <omniORB4/sslContext.h>
 
+#include <cstdlib>
 #include <iostream>
 #include <string>
 #include <utility>
@@ -280,6 +284,9 @@ void supply(CORBA::ORB_ptr orb, CosEventChannelAdmin::EventChannel_ptr channel, 
 
 int main(int argc, char **argv) {
   const char *loopbackOnly[][2] = {{"endPoint", "giop:tcp:127.0.0.1:"}, {nullptr, nullptr}};
+  sslContext::certificate_authority_file = std::getenv("PEER_CA");
+  sslContext::key_file = std::getenv("PEER_KEY");
+  sslContext::key_file_password = "";
   CORBA::ORB_ptr orb = CORBA::ORB_init(argc, argv, "omniORB4", loopbackOnly);
   orb->register_value_factory(Link::_PD_repoId, new Factory<OBV_Kinds::Link>);
   orb->register_value_factory(Tail::_PD_repoId, new Factory<OBV_Kinds::Tail>);

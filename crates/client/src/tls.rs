@@ -25,7 +25,7 @@ pub(crate) fn start(
     }
     let (theirs, ours) = UnixStream::pair()?;
     server.set_nonblocking(true).and(ours.set_nonblocking(true))?;
-    let relay = Relay { connection, server, client: ours, plain: greeting };
+    let relay = Relay { connection, server, client: ours, plain: greeting, has_heard: false };
     std::thread::Builder::new().name("bellwire tls".into()).spawn(move || relay.run()).map(|_| theirs)
 }
 
@@ -35,6 +35,7 @@ struct Relay {
     client: UnixStream,
     /// What the client has not taken yet.
     plain: Vec<u8>,
+    has_heard: bool,
 }
 
 /// Writes without SIGPIPE, which would end a C program.
@@ -63,8 +64,17 @@ impl Relay {
     fn run(mut self) {
         self.connection.set_buffer_limit(None);
         let mut buffer = vec![0; TURN_BYTES];
-        while self.turn(&mut buffer).is_ok() {}
+        let Err(error) = std::iter::repeat(()).try_for_each(|()| self.turn(&mut buffer)) else { return };
+        // A server refuses a client's certificate only after the client's side of the handshake has ended.
+        let is_refused = !self.has_heard && error.kind() == io::ErrorKind::Other;
+        if is_refused {
+            self.plain.extend(format!("-ERR 'TLS: {error}'\r\n").bytes());
+        }
         let _ = rustix::net::send(&self.client, &self.plain, SendFlags::NOSIGNAL);
+        if is_refused {
+            // The client reads that only once it has written its login.
+            let _ = self.client.set_nonblocking(false).and_then(|()| io::copy(&mut self.client, &mut io::sink()));
+        }
     }
 
     /// Each side is read only once the other has taken all that came before.
@@ -91,6 +101,7 @@ impl Relay {
         }
         if !to_client && progress(self.connection.read_tls(&mut self.server))?.is_some() {
             let length = self.connection.process_new_packets().map_err(io::Error::other)?.plaintext_bytes_to_read();
+            self.has_heard |= length > 0;
             self.plain.resize(length, 0);
             self.connection.reader().read_exact(&mut self.plain)?;
         }

@@ -132,6 +132,7 @@ impl Hub {
     }
 
     /// Starts to follow which patterns are wanted: `always`, the routes' sources, and those of every subscriber but `link`.
+    /// That one gets no dead letters from now on, since they would fill its queue in an outage.
     pub fn track_demand(&self, link: &Subscriber, always: &[Pattern]) {
         let (mut router, mut demand) = (self.0.router.write(), Demand::default());
         let subscribed = router
@@ -144,7 +145,7 @@ impl Hub {
             .chain(routes.iter().flat_map(|routes| routes.sources()))
             .chain(always)
             .for_each(|pattern| demand.add(pattern));
-        router.table.demand = Some(demand.into());
+        (router.table.demand, router.table.link) = (Some(demand.into()), Some(link.slot() as u32));
     }
 
     /// Ready with the patterns that have begun or ceased to be wanted, and which. Only the last task to ask is woken.

@@ -67,6 +67,8 @@ pub(crate) struct Table {
     pub(crate) trie: Trie<Entry>,
     /// There is one only while there is a link.
     pub(crate) demand: Option<Mutex<Demand>>,
+    /// That link's slot.
+    pub(crate) link: Option<u32>,
 }
 
 pub(crate) struct Member {

@@ -159,7 +159,7 @@ impl<'a> Divider<'a> {
         match self.source {
             Source::Channel(_, Audience::Stored) if member.stored.is_none() => false,
             Source::Channel(channel, _) => member.deaf_to != Some(channel.id()),
-            Source::Broker => true,
+            Source::Broker => self.router.table.link != Some(entry.slot),
             Source::NoticeFor(subscriber, _) => member.subscriber == *subscriber,
         }
     }

@@ -11,7 +11,7 @@ use super::*;
 #[test]
 fn the_official_python_client_needs_nothing_but_requests_and_replies() {
     let (broker, _directory) = embedded(|_| ());
-    let mut python = Command::new(interop("../target/interop/python/bin/python"));
+    let mut python = Command::new(super::support::installed("python/bin/python"));
     python.arg(interop("nats/durable.py")).arg(format!("nats://{}", broker.nats_address().unwrap()));
     assert_eq!(output_of(&mut python), "away\nredelivery\nverdicts\nduplicates\nerrors\n");
 }

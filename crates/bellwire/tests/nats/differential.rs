@@ -1,10 +1,8 @@
 //! Sends the same seeded scripts to nats-server and to Bellwire, and compares all that comes back.
 
-use std::process::Command;
-
 use fastrand::Rng;
 
-use super::support::Process;
+use super::support::nats_server;
 use super::*;
 
 const CLIENTS: usize = 3;
@@ -91,17 +89,9 @@ fn run(address: &str, seed: u64) -> Vec<(String, Vec<Vec<String>>)> {
     transcript
 }
 
-fn nats_server() -> (Process, String) {
-    let mut command = Command::new("nats-server");
-    let path = std::env::var("PATH").unwrap() + ":/usr/sbin";
-    let server = Process::start(command.args(["-a", "127.0.0.1", "-p", "-1"]).env("PATH", path));
-    let address = server.stderr.find("Listening for client connections").rsplit(' ').next().unwrap().to_owned();
-    (server, address)
-}
-
 #[test]
 fn seeded_scripts_get_the_same_answers() {
-    let ((_server, theirs), broker, mut messages) = (nats_server(), start(), 0);
+    let ((_server, theirs), broker, mut messages) = (nats_server(&[]), start(), 0);
     for seed in 0..150 {
         let (wanted, got) = (run(&theirs, seed), run(&address(&broker), seed));
         let agreed = wanted.iter().zip(&got).take_while(|(wanted, got)| wanted == got).count();
@@ -120,7 +110,7 @@ fn seeded_scripts_get_the_same_answers() {
 
 #[test]
 fn each_protocol_error_gets_the_same_answer() {
-    let ((_server, theirs), broker) = (nats_server(), start());
+    let ((_server, theirs), broker) = (nats_server(&[]), start());
     let headers = "CONNECT {\"headers\":true}\r\n";
     for script in [
         "BOGUS\r\n",
@@ -169,7 +159,7 @@ fn each_protocol_error_gets_the_same_answer() {
 
 #[test]
 fn the_rust_client_works_with_nats_server_too() {
-    let (_server, address) = nats_server();
+    let (_server, address) = nats_server(&[]);
     let client = Client::connect(&address).unwrap();
     client.subscribe("a.*").unwrap();
     client.publish("a.b", Value::U8(7)).unwrap();

@@ -1,21 +1,16 @@
 //! The official Python, Node, C and Rust clients. Each ends by outliving a restart of the broker.
 
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use futures_util::{FutureExt, StreamExt};
 
-use super::support::{Process, built, in_own_network, interop, output_of};
+use super::support::{Process, built, in_own_network, installed, interop, output_of};
 use super::*;
 
 const URL: &str = "nats://127.0.0.1:4222";
 
 fn on_the_usual_port() -> Broker {
     start_with(|config| config.nats.listen = Some(HostPort::loopback(4222)))
-}
-
-fn installed(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/interop").join(path)
 }
 
 fn passes_every_step(client: impl FnOnce() -> Command) {

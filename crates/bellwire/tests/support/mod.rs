@@ -30,6 +30,20 @@ pub fn interop(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../interop").join(path)
 }
 
+/// Something that `interop/install` has put in place.
+pub fn installed(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/interop").join(path)
+}
+
+/// The real server, and where its clients connect.
+pub fn nats_server(options: &[&str]) -> (Process, String) {
+    let mut command = Command::new("nats-server");
+    let path = std::env::var("PATH").unwrap() + ":/usr/sbin";
+    let server = Process::start(command.args(["-a", "127.0.0.1", "-p", "-1"]).args(options).env("PATH", path));
+    let address = server.stderr.find("Listening for client connections").rsplit(' ').next().unwrap().to_owned();
+    (server, address)
+}
+
 /// The program, kept away from the user's own data directory.
 pub fn bellwire() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_bellwire"));

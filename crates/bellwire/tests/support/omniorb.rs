@@ -8,9 +8,11 @@ pub fn omniorb(channel: &str, options: &str) -> Command {
     let sources = [interop("omniorb/peer.cc"), interop("omniorb/kinds.idl")];
     let mut command = Command::new(built("omniorb-peer", &sources, |directory| {
         output_of(Command::new("omniidl").args(["-bcxx", "-Wba"]).arg(&sources[1]).current_dir(directory));
-        let libraries = output_of(Command::new("pkg-config").args(["--libs", "omniCOSDynamic4", "omniDynamic4"]));
+        let libraries =
+            output_of(Command::new("pkg-config").args(["--libs", "omniCOSDynamic4", "omniDynamic4", "libssl"]));
         let mut compile = Command::new("g++");
         compile.args(["-std=c++17", "-I.", "-o", "omniorb-peer", "kindsSK.cc", "kindsDynSK.cc"]).arg(&sources[0]);
+        compile.arg("-lomnisslTP4");
         output_of(compile.args(libraries.split_whitespace()).current_dir(directory));
     }));
     command.args(options.split_whitespace()).arg(channel);

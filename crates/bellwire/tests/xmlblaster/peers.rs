@@ -6,7 +6,7 @@ use super::support::built;
 use super::*;
 
 pub fn python(script: &str) -> Command {
-    let mut command = Command::new(interop("../target/interop/python/bin/python"));
+    let mut command = Command::new(super::support::installed("python/bin/python"));
     command.arg(interop("xmlblaster").join(script));
     command
 }

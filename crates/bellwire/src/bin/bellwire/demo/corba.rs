@@ -51,7 +51,11 @@ async fn proxy(
     for operation in [admin, obtain] {
         object = client(ask(&mut object, operation, |results, _| ObjectRef::read(results).ok()?).await?);
     }
-    object.send(connect, |arguments, _| Ok(ObjectRef::write_nil(arguments))).await?;
+    let with_no_callback = object.send(connect, |arguments, _| {
+        ObjectRef::write_nil(arguments);
+        Ok(())
+    });
+    with_no_callback.await?;
     Ok(object)
 }
 

@@ -1,0 +1,43 @@
+//! The demo, completions, manual pages, and telling systemd of readiness.
+
+use super::*;
+
+#[test]
+fn the_demo_shows_each_wire_reaching_another_and_keeps_its_page_going() {
+    let mut demo = Process::start(bellwire().arg("demo"));
+    for arrival in [
+        r#"xmlBlaster gets {"channel":1"#,
+        r#"gets Shop::Order {"item":"antenna""#,
+        r#"CORBA      gets {"page":"/pricing""#,
+    ] {
+        demo.stdout.find(arrival);
+    }
+    let page = demo.stdout.find("The status page is at");
+    let address = page.rsplit_once("//").unwrap().1.trim_end_matches('/');
+    let mut stream = TcpStream::connect(address).unwrap();
+    stream.write_all(b"GET /events/cos.radio HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
+    assert!(BufReader::new(stream).lines().any(|line| line.unwrap().starts_with(r#"data: {"subject":"cos.radio""#)));
+    demo.signal(Signal::INT);
+    assert!(demo.wait().success());
+}
+
+#[test]
+fn bash_completes_options_and_each_command_has_a_manual_page() {
+    let script = r#"source <("$0" completions bash); COMP_WORDS=(bellwire serve --jo) COMP_CWORD=2; _bellwire bellwire --jo serve; echo $COMPREPLY"#;
+    assert_eq!(output_of(Command::new("bash").args(["-c", script, env!("CARGO_BIN_EXE_bellwire")])), "--join\n");
+    let directory = tempfile::tempdir().unwrap();
+    output_of(bellwire().arg("manual").arg(directory.path()));
+    let page = |name| std::fs::read_to_string(directory.path().join(name)).unwrap();
+    assert!(page("bellwire.1").contains(r"bellwire\-status(1)") && page("bellwire-serve.1").contains(r"\-\-join"));
+}
+
+#[test]
+fn systemd_is_told_once_the_listeners_are_up() {
+    let directory = tempfile::tempdir().unwrap();
+    let (path, mut said) = (directory.path().join("notify"), [0; 7]);
+    let socket = std::os::unix::net::UnixDatagram::bind(&path).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    let _server = Process::start(bellwire().args(["serve", "--nats", "127.0.0.1:0"]).env("NOTIFY_SOCKET", path));
+    socket.recv(&mut said).unwrap();
+    assert_eq!(&said, b"READY=1");
+}

@@ -1,0 +1,78 @@
+//! The status page in a browser, `bellwire status`, metrics and the log.
+
+use super::*;
+
+/// A site whose CORBA consumer has stalled, and holds up a NATS publisher. The processes keep it so.
+fn with_stalled_consumer() -> (Site, [Process; 2]) {
+    let site = Site::start("[corba.channels.EventService]\nproxy_queue.events = 10\n");
+    let consumer = consuming(omniorb(&site.channel(), ""));
+    consumer.signal(Signal::STOP);
+    let mut publisher = Process::start(bellwire().args(["pub", "cos.EventService", "--server", &site.nats]));
+    publisher.child.stdin.as_mut().unwrap().write_all("1\n".repeat(100).as_bytes()).unwrap();
+    (site, [consumer, publisher])
+}
+
+#[test]
+fn a_browser_finds_the_stalled_consumer_shows_markup_as_text_and_keeps_other_pages_out() {
+    let (site, _stalled) = with_stalled_consumer();
+    let onlooker = subscribed(site.client(""), "foreign.*");
+    let seen = output_of(python("http/browser.py").arg(&site.http).arg(&site.nats));
+    assert_eq!(seen, "stalled consumer\nmarkup\nother origin\n");
+    site.ask("POST /events/foreign.last", "", "");
+    assert_eq!(next(&onlooker), "foreign.last ");
+}
+
+#[test]
+fn the_command_shows_who_holds_up_whom_as_a_table_and_as_json() {
+    let (site, _stalled) = with_stalled_consumer();
+    let status = |options: &[&str]| output_of(bellwire().args(["status", "--server", &site.nats]).args(options));
+    eventually("it is held up", || site.status().contains(r#""blocking":["NATS"#));
+    let table = status(&[]);
+    let row = table.lines().skip_while(|line| !line.starts_with("SUBSCRIBER")).nth(1).unwrap();
+    assert!(["corba", "127.0.0.1:", " 100 ", "NATS client"].iter().all(|part| row.contains(part)), "{table}");
+    let json = Value::from_json(status(&["--json"]).as_bytes()).unwrap();
+    let Some(Value::List(subscribers)) = json.field("subscribers") else { panic!("{json}") };
+    let number = |name| subscribers[0].field(name).unwrap().to_string().parse::<f64>().unwrap();
+    assert!(
+        (number("queued"), number("fill"), number("rate")) == (100.0, 1.0, 0.0) && number("lag_s") >= 1.0,
+        "{json}"
+    );
+}
+
+#[test]
+fn the_official_parser_reads_the_metrics_and_clients_cannot_add_series() {
+    let site = Site::start("[[queues]]\nsubject = 'full'\nevents = 1\noverflow = 'reject'\n");
+    let metrics = || output_of(python("http/metrics.py").arg(&site.http));
+    let client = subscribed(site.client(""), "a.*");
+    let series = metrics().lines().count();
+    for number in 0..30 {
+        site.ask(&format!("POST /events/a.{number}"), "", "x");
+        next(&client);
+    }
+    let _more = (0..5).map(|number| subscribed(site.client(""), &format!("b.{number}"))).collect::<Vec<_>>();
+    std::net::UdpSocket::bind("127.0.0.1:0").unwrap().send_to(b"\x09bad", &site.lwes).unwrap();
+    site.process.stderr.find("malformed");
+    let after = metrics();
+    assert_eq!(after.lines().count(), series);
+    for sample in [
+        "counter bellwire_accepted_events_total {} 30",
+        "counter bellwire_delivered_events_total {'protocol': 'nats'} 30",
+        "counter bellwire_dropped_events_total {'reason': 'malformed'} 1",
+        "gauge bellwire_subscribers {'protocol': 'nats'} 6",
+    ] {
+        assert!(after.lines().any(|line| line == sample), "{sample} in {after}");
+    }
+}
+
+#[test]
+fn the_log_can_be_json_with_a_drops_details_as_fields() {
+    let server = Process::start(bellwire().args(["serve", "--log-json", "--lwes", "127.0.0.1:0"]));
+    let line = |text| Value::from_json(server.stderr.find(text).as_bytes()).unwrap();
+    let address = line("LWES on").field("message").unwrap().as_text().unwrap().replace("LWES on ", "");
+    std::net::UdpSocket::bind("127.0.0.1:0").unwrap().send_to(b"\x09bad", address).unwrap();
+    let drop = line("malformed");
+    assert_eq!(
+        ["level", "reason", "events"].map(|name| drop.field(name).unwrap().to_string()),
+        ["\"warn\"", "\"malformed\"", "1"]
+    );
+}

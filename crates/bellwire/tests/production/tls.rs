@@ -1,0 +1,83 @@
+//! TLS on the listeners, against OpenSSL in Python and in omniORB.
+
+use super::*;
+
+const IDENTITY: &str = "[tls]\ncertificate = 'broker.pem'\nkey = 'broker.key'\n";
+
+/// `bellwire pub`, in the site's directory.
+fn publish(site: &Site, options: &str) -> Command {
+    let mut command = bellwire();
+    command
+        .args(["pub", "a", "x", "--server", &site.nats])
+        .args(options.split_whitespace())
+        .current_dir(&site.directory);
+    command
+}
+
+#[test]
+fn real_clients_of_every_tcp_wire_speak_tls() {
+    let listeners = "listeners = ['nats', 'http', 'corba', 'xmlblaster', 'xmlrpc']\n";
+    let site = Site::start_in(certified(&["broker", "ann"]), &[IDENTITY, listeners].concat());
+    let file = |name| site.directory.path().join(name);
+    let mut client = Process::start(python("http/secure.py").arg(file("ca.pem")).args([
+        &site.nats,
+        &site.http,
+        &site.socket,
+        &site.xmlrpc,
+    ]));
+    assert_eq!([(); 4].map(|()| client.stdout.next()), ["nats", "https", "socket", "xmlrpc"]);
+
+    std::fs::write(file("both.pem"), ["ann.key", "ann.pem"].map(|name| std::fs::read(file(name)).unwrap()).concat())
+        .unwrap();
+    let mut supplier = omniorb(&format!("corbaloc:ssliop:{}/EventService", site.corba), "");
+    supplier.env("PEER_CA", file("ca.pem")).env("PEER_KEY", file("both.pem"));
+    supply(supplier, "ulonglong");
+    assert_eq!(client.stdout.next(), "cos.EventService 18446744073709551614");
+    assert!(client.wait().success());
+    assert!(failure_of(omniorb(&site.channel(), "").arg("supply")).contains("CORBA::"));
+}
+
+#[test]
+fn a_client_certificate_is_a_login_and_only_the_named_authoritys_count() {
+    let users = "[users.ann]\ncertificate = 'ann'\npublish = ['a']\n";
+    let site =
+        Site::start_in(certified(&["broker", "ann", "bob"]), &[IDENTITY, "client_ca = 'ca.pem'\n", users].concat());
+    let other = certified(&["ann"]);
+    output_of(&mut publish(&site, "--ca ca.pem --certificate ann.pem --key ann.key"));
+    let forged = format!("--ca ca.pem --certificate {0}/ann.pem --key {0}/ann.key", other.path().display());
+    for (options, cause) in [
+        ("--ca ca.pem --certificate bob.pem --key bob.key", "Authorization Violation"),
+        ("--ca ca.pem", "CertificateRequired"),
+        (&forged, "alert"),
+        ("--certificate ann.pem --key ann.key", "UnknownIssuer"),
+    ] {
+        let said = failure_of(&mut publish(&site, options));
+        assert!(said.contains(cause), "{options}: {said}");
+    }
+}
+
+#[test]
+fn a_reload_takes_a_new_certificate_and_keeps_the_connections_on_the_old() {
+    let site = Site::start_in(certified(&["broker"]), IDENTITY);
+    let subscriber = Process::start(
+        bellwire().args(["sub", "a", "--ca", "ca.pem", "--server", &site.nats]).current_dir(&site.directory),
+    );
+    eventually("it has subscribed", || {
+        output_of(bellwire().args(["status", "--ca", "ca.pem", "--server", &site.nats]).current_dir(&site.directory))
+            .contains("SUBSCRIBER")
+    });
+    certify(site.directory.path(), "new", None);
+    certify(site.directory.path(), "broker", Some("new"));
+    assert!(site.reload(IDENTITY).contains("reloaded"));
+    assert!(failure_of(&mut publish(&site, "--ca ca.pem")).contains("UnknownIssuer"));
+    output_of(&mut publish(&site, "--ca new.pem"));
+    assert_eq!(subscriber.stdout.next(), r#"{"subject":"a","text":"x"}"#);
+    assert!(site.reload("").contains("cannot change without a restart"));
+}
+
+#[test]
+fn a_client_that_asks_for_tls_does_not_go_on_without_it() {
+    let site = Site::start("");
+    let said = failure_of(bellwire().args(["pub", "a", "x", "--server", &format!("tls://ann:secret@{}", site.nats)]));
+    assert!(said.contains("does not offer TLS") && !said.contains("secret"), "{said}");
+}
