@@ -104,10 +104,13 @@ def memory_of(program: Path) -> Figures:
 
 def footprint(options: Options) -> None:
     """The size and memory of a build with no protocol but CORBA."""
-    directory = TARGET / "corba-only"
-    features = ["--no-default-features", "--features", "corba"]
-    subprocess.run(["cargo", "build", "--release", "--offline", "-q", *features, "--target-dir", directory], check=True)
-    program = directory / "release/bellwire"
+    features = ["--package", "bellwire", "--no-default-features", "--features", "corba"]
+    subprocess.run(["cargo", "build", "--profile", "small", "--offline", "--quiet", *features], check=True)
+    program = TARGET / "small/bellwire"
     memory = medians(options, {BELLWIRE: partial(memory_of, program)})[BELLWIRE]
     print_heading("A CORBA-only build, in KiB", ["Program", "Idle memory", "Added by 1,000 consumers, at peak"])
     print_row([f"{figure:,.0f}" for figure in (program.stat().st_size // 1024, memory["idle"], memory["added"])])
+    builds: dict[str, Broker] = {BELLWIRE: partial(bellwire, program), "The full build": bellwire}
+    shapes = {name: shape for name, shape in THROUGHPUT.items() if name in ("1 to 1, struct", "1 to 10, struct")}
+    rate = {"Rate": ("delivered_per_s", True)}
+    compare(options, "Its deliveries a second", builds, load, shapes, "{delivered_per_s:,.0f}", rate)

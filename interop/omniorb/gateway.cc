@@ -9,6 +9,7 @@
 //   destroy NAME | calls NAME | resolve ID KIND
 #include <omniORB4/CORBA.h>
 
+#include <charconv>
 #include <iostream>
 #include <map>
 #include <mutex>
@@ -24,7 +25,12 @@ static void print(std::ostream &out, const Msg &msg);
 
 template <class T> static bool scalar(std::ostream &out, const CORBA::Any &any, const char *type) {
   T value{};
-  return (any >>= value) && out << type << ':' << value;
+  if (!(any >>= value)) return false;
+  // A stream would round it to six digits.
+  char exact[32] = {};
+  if constexpr (std::is_floating_point_v<T>) std::to_chars(exact, std::end(exact), value);
+  out << type << ':';
+  return bool(*exact ? out << exact : out << value);
 }
 
 template <class T> static bool sequence(std::ostream &out, const CORBA::Any &any, const char *type) {

@@ -14,7 +14,7 @@ use parking_lot::RwLock;
 use crate::{Complaints, HostPort};
 
 const BROKERS_OWN: &[u8] = b"$BW.";
-const INBOXES: &[u8] = b"_INBOX.";
+pub(crate) const INBOXES: &[u8] = b"_INBOX.";
 
 /// The subjects that somebody may use.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -8,6 +8,7 @@ use bellwire_core::value::Value;
 use bellwire_core::{Channel, DropCounts, DropReason, Hub, Status, Subscriber, SubscriberStats};
 
 use crate::Shell;
+use crate::access::INBOXES;
 
 /// A request here is answered with the status. Permission to publish on it is permission to see that.
 pub const STATUS_SUBJECT: &str = "$BW.status";
@@ -58,8 +59,11 @@ fn count(number: usize) -> Value {
     (number as u64).into()
 }
 
-fn text(bytes: &[u8]) -> Value {
-    String::from_utf8_lossy(bytes).as_ref().into()
+/// Whoever learns an inbox's name may subscribe to it.
+fn subject_of(bytes: &[u8]) -> Value {
+    let hidden = bytes.windows(INBOXES.len()).position(|part| part == INBOXES).map(|at| at + INBOXES.len());
+    let shown = String::from_utf8_lossy(&bytes[..hidden.unwrap_or(bytes.len())]);
+    format!("{shown}{}", hidden.map_or("", |_| "…")).into()
 }
 
 fn list(items: impl IntoIterator<Item = Value>) -> Value {
@@ -117,7 +121,7 @@ impl Shell {
         let mut subjects = hub.census().take_subjects(true);
         subjects.sort_by(|a, b| b.1.total_cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
         let subject = |(subject, events): &(Box<[u8]>, f64)| {
-            Value::fields([("subject", text(subject)), ("rate", window.rate(*events))])
+            Value::fields([("subject", subject_of(subject)), ("rate", window.rate(*events))])
         };
         let drop = |(when, line): (Instant, bellwire_core::Loss)| {
             Value::fields([
@@ -125,7 +129,7 @@ impl Shell {
                 ("by", (*line.owner).into()),
                 ("reason", line.reason.as_str().into()),
                 ("events", count(line.events)),
-                ("subject", line.first_subject.into()),
+                ("subject", subject_of(line.first_subject.as_bytes())),
                 ("detail", line.first_detail.into()),
             ])
         };
@@ -195,7 +199,10 @@ impl Watch {
                 ),
                 ("address", subscriber.address().map_or(Value::Null, |address| (*address).into())),
                 ("active", (stats.status == Status::Active).into()),
-                ("patterns", list(subscriber.patterns(PATTERNS_MAX).iter().map(|pattern| text(pattern.as_bytes())))),
+                (
+                    "patterns",
+                    list(subscriber.patterns(PATTERNS_MAX).iter().map(|pattern| subject_of(pattern.as_bytes()))),
+                ),
                 ("matched", stats.matched.into()),
                 ("delivered", stats.delivered.into()),
                 ("rate", window.growth(stats.delivered, earlier(subscriber).map(|earlier| earlier.delivered))),

@@ -2,37 +2,23 @@
 //! rules in `docs/gateway.md`.
 
 use std::io::Write;
-use std::path::PathBuf;
 use std::process::Command;
 
 use bellwire::core::Status;
 use rustix::process::Signal;
 
-use super::support::{built, interop};
+use super::support::interop;
+use super::support::omniorb::{ORB_OPTIONS, gateway, with_gateway_stubs};
 use super::*;
 
 const DAY: u32 = 86_400;
-
-fn compiled(name: &str, source: PathBuf) -> Command {
-    let sources = [source, interop("../examples/gateway/CiscoEventGateway.idl")];
-    Command::new(built(name, &sources, |directory| {
-        output_of(Command::new("omniidl").args(["-bcxx", "-Wba"]).arg(&sources[1]).current_dir(directory));
-        let libraries = output_of(Command::new("pkg-config").args(["--libs", "omniDynamic4"]));
-        let mut compile = Command::new("g++");
-        compile.args(["-I.", "-o", name, "CiscoEventGatewaySK.cc", "CiscoEventGatewayDynSK.cc"]).arg(&sources[0]);
-        output_of(compile.args(libraries.split_whitespace()).current_dir(directory));
-    }))
-}
-
-const ORB_OPTIONS: [&str; 4] = ["-ORBendPoint", "giop:tcp:127.0.0.1:0", "-ORBtraceLevel", "0"];
 
 /// `interop/omniorb/gateway.cc`.
 struct Peer(Process);
 
 impl Peer {
     fn at(address: &str, key: &str) -> Self {
-        let mut peer = compiled("gateway-peer", interop("omniorb/gateway.cc"));
-        Self(Process::start(peer.args(ORB_OPTIONS).arg(format!("corbaloc::{address}/{key}"))))
+        Self(Process::start(gateway().arg(format!("corbaloc::{address}/{key}"))))
     }
 
     fn of(broker: &Broker) -> Self {
@@ -342,7 +328,7 @@ fn an_event_that_is_always_refused_or_too_large_for_the_orb_becomes_a_dead_lette
 fn the_example_misses_nothing_between_its_runs() {
     let (broker, directory) = embedded(|_| ());
     let start = || {
-        let mut example = compiled("gateway-example", interop("../examples/gateway/subscriber.cc"));
+        let mut example = with_gateway_stubs("gateway-example", interop("../examples/gateway/subscriber.cc"));
         let gateway = format!("corbaloc::{}/EventGateway", broker.corba().unwrap().address());
         let example =
             Process::start(example.args(ORB_OPTIONS).args([&gateway, "alarms.>"]).arg(directory.path().join("id")));

@@ -144,6 +144,30 @@ fn the_brokers_own_subjects_and_other_users_durable_subscribers_need_their_own_p
 }
 
 #[test]
+fn the_permissions_that_the_manual_lists_are_enough_for_a_filtered_durable_subscriber() {
+    let ann = user("ann", &["$BW.durable.*.N", "$BW.ack.N.*"], &["$BW.queue.N", "a"]);
+    let site = Site::start(&(ann + &user("bob", &["a", "$BW.status"], &[])));
+    let server = format!("ann-token@{}", site.nats);
+    let start = || {
+        Process::start(
+            bellwire()
+                .args(["sub", "a", "--durable", "N", "--filter", "n > 0", "--count", "1"])
+                .env("BELLWIRE_SERVER", &server),
+        )
+    };
+    for number in [1, 2] {
+        let mut subscriber = start();
+        eventually("it has subscribed", || {
+            site.ask("GET /status", &bearer("bob"), "").1.contains(r#""patterns":["a"]"#)
+        });
+        [0, number]
+            .into_iter()
+            .for_each(|n| _ = site.ask("POST /events/a", &bearer("bob"), &format!(r#"{{"n":{n}}}"#)));
+        assert!(subscriber.stdout.next().contains(&format!(r#""n":{number}"#)) && subscriber.wait().success());
+    }
+}
+
+#[test]
 fn beyond_loopback_a_listener_needs_users_networks_or_to_be_called_open() {
     in_own_network(|| {
         let outward = format!("{OUTWARD_ADDRESS}:0");

@@ -1,4 +1,4 @@
-//! The demo, completions, manual pages, and telling systemd of readiness.
+//! The demo, completions, manual pages, and how the daemon lives with its system.
 
 use super::*;
 
@@ -40,4 +40,22 @@ fn systemd_is_told_once_the_listeners_are_up() {
     let _server = Process::start(bellwire().args(["serve", "--nats", "127.0.0.1:0"]).env("NOTIFY_SOCKET", path));
     socket.recv(&mut said).unwrap();
     assert_eq!(&said, b"READY=1");
+}
+
+#[test]
+fn with_no_file_descriptors_left_it_serves_its_clients_and_takes_new_ones_once_some_are_free() {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+    let site = Site::start("");
+    let (client, most) = (subscribed(site.client(""), "a"), Some(64));
+    prlimit(Some(Pid::from_child(&site.process.child)), Resource::Nofile, Rlimit { current: most, maximum: most })
+        .unwrap();
+    let listeners = [&site.corba, &site.nats, &site.socket, &site.xmlrpc, &site.http];
+    let crowd: Vec<_> =
+        listeners.iter().cycle().take(100).map(|address| TcpStream::connect(address).unwrap()).collect();
+    site.process.stderr.find("Too many open files");
+    client.publish("a", "meanwhile").unwrap();
+    assert_eq!(next(&client), "a meanwhile");
+    drop(crowd);
+    assert_eq!((site.ask("POST /events/a", "", "after").0, next(&client)), (204, "a after".into()));
+    assert_eq!(supply(omniorb(&site.channel(), ""), "ulonglong").len(), 1);
 }

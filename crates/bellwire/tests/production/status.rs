@@ -40,6 +40,17 @@ fn the_command_shows_who_holds_up_whom_as_a_table_and_as_json() {
 }
 
 #[test]
+fn the_status_does_not_give_away_an_inboxs_name() {
+    let site = Site::start("");
+    let client = site.client("");
+    eventually("its inbox is a busy subject", || {
+        client.deliver(client.id(), "a", "").unwrap();
+        site.status().contains(r#""subject":"_INBOX.…""#)
+    });
+    assert!(!site.status().contains(client.id()));
+}
+
+#[test]
 fn the_official_parser_reads_the_metrics_and_clients_cannot_add_series() {
     let site = Site::start("[[queues]]\nsubject = 'full'\nevents = 1\noverflow = 'reject'\n");
     let metrics = || output_of(python("http/metrics.py").arg(&site.http));

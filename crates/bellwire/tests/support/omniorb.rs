@@ -1,5 +1,6 @@
 //! The omniORB peer in `interop/omniorb`.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use super::{Process, built, interop, output_of};
@@ -28,6 +29,26 @@ pub fn deploy() -> Command {
         compile.args(["-std=c++17", "-pthread", "-I/usr/include/COS", "-o", "omniorb-deploy"]).arg(&sources[0]);
         output_of(compile.args(libraries.split_whitespace()).current_dir(directory));
     }))
+}
+
+pub fn with_gateway_stubs(name: &str, source: PathBuf) -> Command {
+    let sources = [source, interop("../examples/gateway/CiscoEventGateway.idl")];
+    Command::new(built(name, &sources, |directory| {
+        output_of(Command::new("omniidl").args(["-bcxx", "-Wba"]).arg(&sources[1]).current_dir(directory));
+        let libraries = output_of(Command::new("pkg-config").args(["--libs", "omniDynamic4"]));
+        let mut compile = Command::new("g++");
+        compile.args(["-I.", "-o", name, "CiscoEventGatewaySK.cc", "CiscoEventGatewayDynSK.cc"]).arg(&sources[0]);
+        output_of(compile.args(libraries.split_whitespace()).current_dir(directory));
+    }))
+}
+
+pub const ORB_OPTIONS: [&str; 4] = ["-ORBendPoint", "giop:tcp:127.0.0.1:0", "-ORBtraceLevel", "0"];
+
+/// The client of the event gateway.
+pub fn gateway() -> Command {
+    let mut peer = with_gateway_stubs("gateway-peer", interop("omniorb/gateway.cc"));
+    peer.args(ORB_OPTIONS);
+    peer
 }
 
 pub fn consuming(mut peer: Command) -> Process {
