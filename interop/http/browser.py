@@ -56,7 +56,8 @@ with sync_playwright() as playwright:
     attempts = """async (base) => {
         const ends = (promise) => promise.then(() => 'done', () => 'refused');
         await ends(fetch(base + 'events/foreign.post', {method: 'POST', mode: 'no-cors', body: 'x'}));
-        const stream = new Promise((onopen, onerror) => Object.assign(new EventSource(base + 'events/a'), {onopen, onerror}));
+        const source = new EventSource(base + 'events/a');
+        const stream = new Promise((onopen, onerror) => Object.assign(source, {onopen, onerror}));
         return Promise.all([ends(fetch(base + 'status')), ends(stream)]);
     }"""
     assert page.evaluate(attempts, f"http://{address}/") == ["refused", "refused"]

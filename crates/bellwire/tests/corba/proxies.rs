@@ -75,6 +75,7 @@ fn dead_consumers_of_a_quiet_channel_are_found_once_it_is_crowded() {
 fn a_remote_client_cannot_have_loopback_called_by_address_name_or_forward() {
     in_own_network(|| {
         let mut config = Config::default().with_corba("0.0.0.0:0".parse().unwrap());
+        config.access.open = true;
         config.corba.channel.stall_timeout = Some(std::time::Duration::from_millis(200));
         let channel = Channel::from(config);
         let remote = channel.broker.corba().unwrap().corbaloc();

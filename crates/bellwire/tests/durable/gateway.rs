@@ -2,7 +2,6 @@
 //! rules in `docs/gateway.md`.
 
 use std::io::Write;
-use std::process::Command;
 
 use bellwire::core::Status;
 use rustix::process::Signal;

@@ -71,7 +71,7 @@ fn json_goes_out_with_the_types_of_an_esf_or_becomes_a_dead_letter() {
 fn a_broker_that_listens_and_emits_on_one_group_repeats_nothing() {
     in_own_network(|| {
         let (broker, client) = start(&format!(
-            "[lwes]\nlisten = '{GROUP}'\nemit = [{{ subject = 'lwes.>', to = '{GROUP}', heartbeat = '1h' }}]"
+            "access.open = true\n[lwes]\nlisten = '{GROUP}'\nemit = [{{ subject = 'lwes.>', to = '{GROUP}', heartbeat = '1h' }}]"
         ));
         let mut member = Listener::bind(&address(GROUP)).unwrap();
         client.subscribe("lwes.>").unwrap();

@@ -30,7 +30,9 @@ fn every_kind_of_any_goes_from_push_or_pull_suppliers_to_both_kinds_of_consumer(
     expect_all();
     Object::open(&channel).call("destroy", |_| ()).unwrap();
     polled.stdout.find("disconnected");
-    assert_eq!((consumers[0].stdout.next(), broker.hub().dropped().total()), ("Disconnected".into(), 0));
+    // It gets the second if it was between two calls.
+    assert!(["Disconnected", "OBJECT_NOT_EXIST"].contains(&&*consumers[0].stdout.next()));
+    assert_eq!(broker.hub().dropped().total(), 0);
 }
 
 #[test]
