@@ -159,7 +159,7 @@ impl Client {
         message: impl Into<Outgoing<'a>>,
         timeout: Duration,
     ) -> Result<Message, Error> {
-        let reply = self.call(timeout, |answer_to| self.send(subject, answer_to, &message.into(), true))?;
+        let reply = self.call(subject, timeout, |answer_to| self.send(subject, answer_to, &message.into(), true))?;
         match reply.header(ERROR_HEADER) {
             Some(error) => Err(Error::Server(error.into())),
             None if reply.is_no_responders() => Err(Error::NoResponders),
@@ -180,8 +180,10 @@ impl Client {
         message: impl Into<Outgoing<'a>>,
         timeout: Duration,
     ) -> Result<(), Error> {
-        self.call(timeout, |answer_to| self.send(subject, "", &message.into().header(ACK_HEADER, answer_to), true))
-            .map(drop)
+        self.call(subject, timeout, |answer_to| {
+            self.send(subject, "", &message.into().header(ACK_HEADER, answer_to), true)
+        })
+        .map(drop)
     }
 
     /// Says that `message` has been handled: to the broker if it is a durable subscriber's, and to
@@ -367,9 +369,14 @@ impl Client {
     }
 
     /// Has `ask` send something that names the subject it is given, and waits for an answer there.
-    fn call(&self, timeout: Duration, ask: impl FnOnce(&str) -> Result<(), Error>) -> Result<Message, Error> {
+    fn call(
+        &self,
+        subject: &str,
+        timeout: Duration,
+        ask: impl FnOnce(&str) -> Result<(), Error>,
+    ) -> Result<Message, Error> {
         let (number, shared) = (self.make_tag(), &self.0.shared);
-        shared.mailbox.await_answer(number, timeout, || ask(&format!("{}call.{number}", shared.inbox)))
+        shared.mailbox.await_answer(number, subject, timeout, || ask(&format!("{}call.{number}", shared.inbox)))
     }
 
     /// It is not counted as published, since a lost one only makes a message come again.

@@ -24,8 +24,8 @@ pub(crate) struct Mailbox {
 struct State {
     messages: VecDeque<Message>,
     bytes: usize,
-    /// By the number in its subject: the reply that a caller waits for, once it has come.
-    awaited: HashMap<u32, Option<Message>>,
+    /// By the number in its reply subject.
+    awaited: HashMap<u32, Request>,
     /// How many callers wait for something that only reading on can bring.
     urgent: usize,
     /// Calls of `receive` in progress. Callbacks are suspended meanwhile.
@@ -36,6 +36,12 @@ struct State {
     announced: bool,
     closed: Option<String>,
     closing_dispatched: bool,
+}
+
+/// One that a caller waits on.
+struct Request {
+    subject: String,
+    outcome: Option<Result<Message, Error>>,
 }
 
 impl State {
@@ -64,10 +70,19 @@ impl Mailbox {
 
     /// Keeps the first answer for a caller that is still waiting.
     pub(crate) fn put_awaited(&self, number: u32, message: Message) {
-        if let Some(place @ None) = self.state.lock().awaited.get_mut(&number) {
-            *place = Some(message);
+        if let Some(Request { outcome: place @ None, .. }) = self.state.lock().awaited.get_mut(&number) {
+            *place = Some(Ok(message));
             self.arrived.notify_all();
         }
+    }
+
+    /// Fails the requests that the server has said may not be published, which would otherwise time out.
+    pub(crate) fn on_server_error(&self, text: &str) {
+        let Some(quoted) = text.strip_prefix("Permissions Violation for Publish to ") else { return };
+        for request in self.state.lock().awaited.values_mut().filter(|each| format!("{:?}", each.subject) == quoted) {
+            request.outcome.get_or_insert(Err(Error::Server(text.into())));
+        }
+        self.arrived.notify_all();
     }
 
     /// Waits up to `limit` for there to be room to read more, and returns whether there is.
@@ -91,17 +106,18 @@ impl Mailbox {
     pub(crate) fn await_answer(
         &self,
         number: u32,
+        subject: &str,
         timeout: Duration,
         ask: impl FnOnce() -> Result<(), Error>,
     ) -> Result<Message, Error> {
         let deadline = Deadline::after(timeout);
-        self.state.lock().awaited.insert(number, None);
+        self.state.lock().awaited.insert(number, Request { subject: subject.into(), outcome: None });
         let answer = self.urgently(|| {
             ask()?;
             let mut state = self.state.lock();
             loop {
-                if let Some(answer) = state.awaited.get_mut(&number).and_then(Option::take) {
-                    return Ok(answer);
+                if let Some(answer) = state.awaited.get_mut(&number).and_then(|request| request.outcome.take()) {
+                    return answer;
                 }
                 check_open(&state)?;
                 deadline.wait(&self.arrived, &mut state)?;

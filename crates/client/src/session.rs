@@ -221,6 +221,7 @@ impl Session {
                 ServerOp::Error(text) => {
                     let text = String::from_utf8_lossy(text).into_owned();
                     self.shared.wire.on_server_error(text.clone());
+                    self.shared.mailbox.on_server_error(&text);
                     (self.shared.options.on_status)(Status::ServerError(text.clone()));
                     self.last_error = Some(text);
                 }

@@ -125,6 +125,8 @@ fn the_brokers_own_subjects_and_other_users_durable_subscribers_need_their_own_p
             "{subject}"
         );
     }
+    let refusal = site.client("all-token@").request("$BW.status", "", PATIENCE).unwrap_err().to_string();
+    assert!(refusal.contains("Permissions Violation"), "{refusal}");
     for path in ["/", "/status", "/metrics"] {
         assert_eq!(["all", "root"].map(|name| site.ask(&format!("GET {path}"), &bearer(name), "").0), [403, 200]);
     }

@@ -68,6 +68,7 @@ impl From<bellwire_client::Error> for Error {
             Header(_) | TooLarge(_) => Code::InvalidEvent,
             NoFilters | NotBellwire | NoResponders => Code::IncompatibleVersion,
             Detached(_) | Unconfirmed | BufferFull | Closed(_) => Code::ConnectionClosed,
+            Server(text) if text.starts_with("Permissions Violation") => Code::NoPermission,
             Timeout => Code::Timeout,
             Interrupted => Code::Interrupted,
             NoGeneralCallback | BadState => Code::BadState,

@@ -65,8 +65,7 @@ pub struct Arguments {
 
 pub fn run(Arguments { json, server }: Arguments) -> Result<ExitCode, Failure> {
     let client = server.connect()?;
-    let ask =
-        || client.request(STATUS_SUBJECT, "", TIMEOUT).map_err(|error| client.flush(TIMEOUT).err().unwrap_or(error));
+    let ask = || client.request(STATUS_SUBJECT, "", TIMEOUT);
     // Rates and lags are measured between two requests.
     ask()?;
     std::thread::sleep(Duration::from_secs(1));
