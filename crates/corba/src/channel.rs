@@ -174,6 +174,7 @@ impl Servant for EventChannel {
     }
 
     fn invoke(self: Arc<Self>, call: &mut Invocation<'_, '_>) -> Result<Response, Exception> {
+        crate::site::permit_changes(&self.site.orb, call, "destroy")?;
         match call.operation {
             b"for_consumers" => call.return_reference(idl::CONSUMER_ADMIN, &self.admin_key(false)),
             b"for_suppliers" => call.return_reference(idl::SUPPLIER_ADMIN, &self.admin_key(true)),

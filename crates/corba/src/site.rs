@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use bellwire_core::{DropReason, Identity};
+use bellwire_core::{Action, DropReason, Identity};
 use bellwire_giop::{Exception, Invocation, Orb, Response, Servant};
 use bellwire_net::{Complaints, Quota};
 use parking_lot::Mutex;
 
 use crate::channel::EventChannel;
 use crate::idl;
+
+/// Permission to publish here is permission to make and destroy channels, and to change names.
+const MANAGE_SUBJECT: &str = "$BW.corba";
 
 pub(crate) type Channels = BTreeMap<Box<str>, Arc<EventChannel>>;
 
@@ -20,6 +23,15 @@ pub(crate) struct Site {
     /// It is held while one is made or destroyed, so that a name is free only once all of its channel has gone.
     pub(crate) channels: Mutex<Channels>,
     pub(crate) complaints: Complaints,
+}
+
+/// Fails if `call` is one of `changes`, and its caller may not publish on [`MANAGE_SUBJECT`].
+pub(crate) fn permit_changes(orb: &Orb, call: &Invocation<'_, '_>, changes: &str) -> Result<(), Exception> {
+    let is_change = changes.split(' ').any(|operation| operation.as_bytes() == call.operation);
+    match is_change && !orb.shell().hub().allows(call.caller, Action::Publish, [MANAGE_SUBJECT.as_bytes()]) {
+        true => Err(Exception::because("NO_PERMISSION", "this client may not change channels or names")),
+        false => Ok(()),
+    }
 }
 
 /// Whether a channel may be called `name`.

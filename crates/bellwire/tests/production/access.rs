@@ -93,6 +93,28 @@ fn publishing_and_subscribing_are_refused_on_every_wire_beyond_ones_rights() {
 }
 
 #[test]
+fn changing_corba_channels_and_names_needs_a_permission_of_its_own() {
+    for (rights, may_change) in [("['>']", false), ("['$BW.corba']", true)] {
+        let site = Site::start(&format!("access.guests.publish = {rights}"));
+        let (naming, factory) =
+            (format!("NameService=corbaname::{}", site.corba), format!("corbaloc::{}/omniEvents", site.corba));
+        let run = |line: &str| {
+            let (program, rest) = line.split_once(' ').unwrap();
+            let mut command = Command::new(program);
+            command.args(["-ORBInitRef", &naming]).args(rest.split(' ')).output().unwrap().status.success()
+        };
+        assert!(run("nameclt list"));
+        for change in [
+            "nameclt bind_new_context made",
+            &format!("eventc -i made {factory}"),
+            &format!("rmeventc {}", site.channel()),
+        ] {
+            assert_eq!(run(change), may_change, "{change}");
+        }
+    }
+}
+
+#[test]
 fn an_xpath_query_finds_only_the_topics_that_its_user_may_read() {
     let site = Site::start(&[user("ann", &[], &["xb.open"]), user("bob", &[">"], &[])].concat());
     let (mut ann, mut bob) =

@@ -169,6 +169,7 @@ impl Servant for Factory {
     }
 
     fn invoke(self: Arc<Self>, call: &mut Invocation<'_, '_>) -> Result<Response, Exception> {
+        crate::site::permit_changes(&self.site.orb, call, "create_object create_channel delete_all")?;
         match call.operation {
             b"is_alive" => call.return_flag(true),
             b"supports" => naming::read_name(call).and_then(|key| call.return_flag(is_channel_key(&key))),

@@ -269,6 +269,8 @@ impl Servant for Context {
     }
 
     fn invoke(self: Arc<Self>, call: &mut Invocation<'_, '_>) -> Result<Response, Exception> {
+        let changes = "bind rebind bind_context rebind_context bind_new_context new_context unbind destroy";
+        crate::site::permit_changes(&self.naming.orb, call, changes)?;
         let graph = &mut *self.naming.graph.lock();
         let bindings = graph.bindings(self.id).ok_or(idl::OBJECT_NOT_EXIST)?;
         let name = match call.operation {
