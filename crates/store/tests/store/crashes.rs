@@ -81,7 +81,7 @@ fn run(seed: u64) {
         disk.state().failure_in = (seed % 2 == 1).then(|| random.usize(..200));
         // At the disk limit there may be nothing to write.
         for _ in (0..100).take_while(|_| !disk.state().is_off()) {
-            let (mut sent, mut waits) = (confirmed, Vec::new());
+            let (mut sent, mut waits, was_to_fail) = (confirmed, Vec::new(), disk.state().failure_in.is_some());
             for _ in 0..random.usize(1..4) {
                 let mut batch = Batch::default();
                 for event in sent + 1..=sent + random.u64(1..40) {
@@ -95,12 +95,16 @@ fn run(seed: u64) {
                 sent += batch.len() as u64;
                 waits.push((sent, rig.send(batch)));
             }
-            let mut refused = false;
+            let (mut refused, mut was_full) = (false, false);
             for (through, wait) in waits {
-                refused |= block_on(wait).is_err();
+                let outcome = block_on(wait);
+                was_full |= outcome == Err(Refusal::NotStored(StorageError::Limit));
+                refused |= outcome.is_err();
                 confirmed = if refused { confirmed } else { through };
             }
-            refused_once.extend((confirmed + 1..=sent).filter(|_| !disk.state().is_off()));
+            // The power may go just after a refusal, which still counts.
+            let has_failed = was_to_fail && disk.state().failure_in.is_none();
+            refused_once.extend((confirmed + 1..=sent).filter(|_| was_full || has_failed || !disk.state().is_off()));
             for (index, inbox) in &mut inboxes {
                 let acknowledged = receivers[*index].take_some(inbox, &mut random, false);
                 if random.u8(..4) == 0 && block_on(rig.store.sync(&queues[*index])).is_ok() {
