@@ -120,6 +120,17 @@ pub fn escape(name: &str) -> String {
     subject
 }
 
+/// Whether a subject or a pattern is one of the broker's own.
+#[inline]
+pub fn is_brokers_own(subject: &[u8]) -> bool {
+    subject.starts_with(b"$BW.")
+}
+
+/// Whether any of its tokens is a wildcard.
+pub fn has_wildcard(subject: &[u8]) -> bool {
+    tokens(subject).any(|token| token == b"*" || token == b">")
+}
+
 /// As [`escape`], but dots are escaped too, so the name is one token.
 pub fn escape_token(name: &str) -> String {
     escape(name).replace('.', "%2E")

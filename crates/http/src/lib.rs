@@ -6,6 +6,7 @@ mod metrics;
 mod publish;
 mod service;
 mod stream;
+mod typed;
 mod webhook;
 
 pub use service::{DEFAULT_PORT, HttpOptions, HttpService};

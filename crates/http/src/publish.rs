@@ -22,7 +22,7 @@ pub(crate) async fn answer(
     channel: &Channel,
 ) -> Outcome {
     subject::check(subject).or_else(|error| refuse(400, error.to_string()))?;
-    if subject.split(|&byte| byte == b'.').any(|token| token == b"*" || token == b">") {
+    if subject::has_wildcard(subject) {
         return refuse(400, "a subject to publish on has no wildcards");
     }
     if !server.shell.hub().allows(who, Action::Publish, [subject]) {

@@ -9,14 +9,14 @@ use bellwire_core::filter::{Filter, Selector};
 use bellwire_core::subject::Pattern;
 use bellwire_core::value::Value;
 use bellwire_core::{
-    DROP_REASON_HEADER, DropReason, Event, Hub, Identity, Inbox, Load, Overflow, QueueLimits, SubscriberOptions,
-    Subscription, Timer,
+    DropReason, Event, Hub, Identity, Inbox, Load, Overflow, QueueLimits, SubscriberOptions, Subscription, Timer,
 };
 use bellwire_net::Alarm;
 use bellwire_net::http::{Body, response};
 use parking_lot::Mutex;
 
 use crate::service::{Outcome, Server, refuse};
+use crate::typed;
 
 /// A stream is an onlooker, so it holds nobody up.
 const QUEUE: QueueLimits = QueueLimits { events: None, bytes: 8 << 20, overflow: Overflow::Reject };
@@ -100,12 +100,12 @@ impl Stream {
         let mut untold = self.inbox.subscriber().stats().dropped.total().saturating_sub(self.told);
         for delivery in self.inbox.parcel().iter() {
             let event = delivery.event();
-            let typed = match (!event.format.is_plain()).then(|| self.hub.value_of(&event)).transpose() {
-                Err(error) if event.header(DROP_REASON_HEADER).is_none() => {
+            let typed = match typed::value_of(&self.hub, &event) {
+                Ok(typed) => typed,
+                Err(error) => {
                     refusal = Some(error);
                     break;
                 }
-                typed => typed.unwrap_or(None),
             };
             if let missed @ 1.. = untold.min(delivery.missed().into()) {
                 untold -= missed;

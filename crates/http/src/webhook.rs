@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bellwire_core::value::{TYPE_HEADER, Value};
 use bellwire_core::{
-    Addresses, Call, CallbackDriver, DROP_REASON_HEADER, Delivery, Hub, Identity, Location, Outcome, Overflow, Parcel,
-    QueueLimits, RetryPolicy, Spread, deliver,
+    Addresses, Call, CallbackDriver, Delivery, Hub, Identity, Location, Outcome, Overflow, Parcel, QueueLimits,
+    RetryPolicy, Spread, deliver,
 };
 use bellwire_net::http::Client;
 use bellwire_net::{Alarm, Quota, Shell};
@@ -19,6 +19,7 @@ use ring::hmac;
 
 use crate::cloudevents::ESCAPED;
 use crate::publish::is_of_event;
+use crate::typed;
 
 /// The store's kind for webhooks.
 const KIND: &str = "webhook";
@@ -180,8 +181,7 @@ impl Caller {
     /// Every call is a CloudEvent in binary mode. The error says why the event cannot be one.
     fn request(&self, delivery: &Delivery<'_>) -> Result<(Headers, Vec<u8>), String> {
         let event = delivery.event();
-        let typed = (!event.format.is_plain()).then(|| self.hub.value_of(&event)).transpose();
-        let typed = typed.or_else(|error| event.header(DROP_REASON_HEADER).map(|_| None).ok_or(error.to_string()))?;
+        let typed = typed::value_of(&self.hub, &event).map_err(|error| error.to_string())?;
         let body = typed.as_ref().map_or_else(|| event.body.to_vec(), |value| value.to_string().into());
         let is_json = typed.is_some() || Value::from_json(&body).is_ok();
 

@@ -161,10 +161,7 @@ impl Inbound {
             inbound.publish_batch(outbound);
             inbound.confirmations.say(line, outbound);
         };
-        let is_wildcard = |token: &[u8]| token == b"*" || token == b">";
-        if self.pedantic
-            && (subject::check(frame.subject).is_err() || frame.subject.split(|&byte| byte == b'.').any(is_wildcard))
-        {
+        if self.pedantic && (subject::check(frame.subject).is_err() || subject::has_wildcard(frame.subject)) {
             say(self, "-ERR 'Invalid Publish Subject'\r\n".into());
         }
         if !self.server.shell.hub().allows(&self.identity, Action::Publish, [frame.subject]) {
@@ -174,7 +171,7 @@ impl Inbound {
         if self.verbose {
             say(self, "+OK\r\n".into());
         }
-        !frame.subject.starts_with(b"$BW.") || !self.serve(frame, outbound)
+        !subject::is_brokers_own(frame.subject) || !self.serve(frame, outbound)
     }
 
     /// Acts on a message if it is for the broker itself, and returns whether it was.

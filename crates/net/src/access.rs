@@ -6,14 +6,13 @@ use std::net::ToSocketAddrs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use bellwire_core::subject::Pattern;
+use bellwire_core::subject::{Pattern, is_brokers_own};
 use bellwire_core::{Action, Identity, Location, Permissions};
 use ipnet::IpNet;
 use parking_lot::RwLock;
 
 use crate::{Complaints, HostPort};
 
-const BROKERS_OWN: &[u8] = b"$BW.";
 pub(crate) const INBOXES: &[u8] = b"_INBOX.";
 
 /// The subjects that somebody may use.
@@ -110,8 +109,7 @@ impl Rights {
     }
 
     fn may_publish(&self, subject: &[u8]) -> bool {
-        let is_meant =
-            |allowed: &&Pattern| !subject.starts_with(BROKERS_OWN) || allowed.as_bytes().starts_with(BROKERS_OWN);
+        let is_meant = |allowed: &&Pattern| !is_brokers_own(subject) || is_brokers_own(allowed.as_bytes());
         self.publish.iter().filter(is_meant).any(|allowed| allowed.matches(subject))
     }
 }

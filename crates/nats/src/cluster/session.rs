@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use bellwire_core::subject::Pattern;
+use bellwire_core::subject::{Pattern, is_brokers_own};
 use bellwire_core::value::Value;
 use bellwire_core::{Admission, Batch, Delivery, DropReason, Event, Format, Identity, Load, Ticket, Timer};
 use bellwire_net::{Alarm, Complaints, Link};
@@ -19,7 +19,6 @@ use crate::codec::{ARGUMENT_BYTES_MAX, ClientOp, Frame, ServerOp, headers};
 /// A silent server is pinged after this long, and given up after as long again.
 const SILENCE: Duration = Duration::from_secs(10);
 const PARCEL: Load = Load { events: usize::MAX, bytes: 192 << 10 };
-const BROKERS_OWN: &[u8] = b"$BW.";
 
 /// Why the connection has ended, or `None` because the broker is stopping.
 type End = Option<String>;
@@ -116,8 +115,7 @@ impl Session<'_> {
     /// New subscriptions go before ended ones, so that nothing falls between two that overlap.
     fn follow_demand(&mut self, context: &Context<'_>) {
         let Poll::Ready(mut changes) = self.member.shell.hub().poll_demand(context) else { return };
-        changes
-            .retain(|(pattern, _)| !pattern.as_bytes().starts_with(BROKERS_OWN) && fits_in_line(&[pattern.as_bytes()]));
+        changes.retain(|(pattern, _)| !is_brokers_own(pattern.as_bytes()) && fits_in_line(&[pattern.as_bytes()]));
         changes.sort_by_key(|&(_, is_wanted)| !is_wanted);
         for (pattern, is_wanted) in changes {
             if is_wanted {
@@ -153,8 +151,7 @@ impl Session<'_> {
         let has_routes = self.member.shell.hub().has_routes();
         for delivery in self.member.inbox.parcel().iter() {
             let event = delivery.event();
-            let stays =
-                delivery.is_repeat() || event.subject.starts_with(BROKERS_OWN) || event.via.contains(&self.member.id);
+            let stays = delivery.is_repeat() || is_brokers_own(event.subject) || event.via.contains(&self.member.id);
             if !stays {
                 match self.write_event(&delivery, has_routes, &mut scratch, &mut output) {
                     Ok(()) => self.sent += 1,
@@ -231,7 +228,7 @@ impl Session<'_> {
         let not_nats = |violation| Some(format!("it is not a NATS server: {violation}"));
         while let Some((operation, length)) = ServerOp::parse(&link.input()[*handled..]).map_err(not_nats)? {
             match operation {
-                ServerOp::Message(frame, _) if frame.subject.starts_with(BROKERS_OWN) => {}
+                ServerOp::Message(frame, _) if is_brokers_own(frame.subject) => {}
                 ServerOp::Message(frame, _) => {
                     if batch.is_empty() {
                         *batch = Batch::with_capacity(link.input().len() / length, link.input().len());
