@@ -2,14 +2,16 @@
 
 use super::*;
 
-/// A site whose CORBA consumer has stalled, and holds up a NATS publisher. The processes keep it so.
-fn with_stalled_consumer() -> (Site, [Process; 2]) {
+/// A site whose CORBA consumer has stalled, and holds up a NATS publisher. The rest keeps it so.
+fn with_stalled_consumer() -> (Site, (Process, TcpStream)) {
     let site = Site::start("[corba.channels.EventService]\nproxy_queue.events = 10\n");
     let consumer = consuming(omniorb(&site.channel(), ""));
     consumer.signal(Signal::STOP);
-    let mut publisher = Process::start(bellwire().args(["pub", "cos.EventService", "--server", &site.nats]));
-    publisher.child.stdin.as_mut().unwrap().write_all("1\n".repeat(100).as_bytes()).unwrap();
-    (site, [consumer, publisher])
+    // In one write they are one batch, all of which the consumer's queue takes.
+    let mut publisher = TcpStream::connect(&site.nats).unwrap();
+    let events = "PUB cos.EventService 1\r\n1\r\n".repeat(100);
+    publisher.write_all(format!("CONNECT {{\"verbose\":false}}\r\n{events}").as_bytes()).unwrap();
+    (site, (consumer, publisher))
 }
 
 #[test]

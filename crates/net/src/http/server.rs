@@ -94,6 +94,8 @@ pub fn acceptor<H: AsyncFn(Request) -> Response + 'static>(
             };
             let mut builder = Builder::new();
             builder.timer(TokioTimer::new()).header_read_timeout(SILENCE_MAX).max_buf_size(BUFFER_BYTES);
+            // The buffer's size alone lets a longer head through if its end comes in the same read.
+            builder.max_header_size(BUFFER_BYTES);
             // Old clients compare header names by case, and some close their half once they have asked.
             builder.title_case_headers(true).half_close(true);
             let mut connection = builder.serve_connection(&mut link, service_fn(answer));
