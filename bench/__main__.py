@@ -3,7 +3,7 @@
 import argparse
 import re
 
-from bench import aw, channels, corba, durable, lwes, nats, production, xmlblaster
+from bench import aw, channels, corba, crossings, durable, lwes, nats, production, xmlblaster
 from bench.harness import Options
 
 SUITES = {
@@ -17,6 +17,7 @@ SUITES = {
     "aw": aw.run,
     "xmlblaster": xmlblaster.run,
     "production": production.run,
+    "crossings": crossings.run,
 }
 
 
