@@ -48,7 +48,7 @@ impl Published {
         for original in self.originals {
             original.await?;
         }
-        if let Admission::Waiting(ticket) = self.admission { ticket.await } else { Ok(()) }
+        self.admission.accepted().await
     }
 }
 

@@ -51,7 +51,11 @@ impl Writer<'_> {
         let pressed = std::mem::take(&mut self.short_of_room) || disk_bytes > self.shared.options.disk_limit / 4 * 3;
         let head_is_settled = uses.remove(&head).is_some_and(|used| used.by_all == 0);
         let roll = head_is_settled && head_bytes > if pressed { 0 } else { SETTLED_HEAD_BYTES_MIN };
-        if roll || self.behind || uses.values().any(|used| used.by_all == 0) || stopping && self.head.is_some() {
+        if roll
+            || self.is_state_stale()
+            || uses.values().any(|used| used.by_all == 0)
+            || stopping && self.head.is_some()
+        {
             self.checkpoint(roll)?;
         }
         let bytes_max = self.segment_bytes / SPARSE_FRACTION;

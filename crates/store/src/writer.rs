@@ -31,6 +31,8 @@ pub(crate) struct Writer<'a> {
     pub(crate) head: Option<Head>,
     /// Whether the log may lack some of the catalog's changes.
     pub(crate) behind: bool,
+    /// Whether the state file has the head as empty. Until it has more, an emptied head would look whole.
+    head_is_new: bool,
     /// A segment that was made for a state file that could not be written, and so is still empty.
     unused: Option<u64>,
     pub(crate) segment_bytes: u64,
@@ -46,6 +48,7 @@ pub(crate) fn run(shared: &Shared) {
         shared,
         head: None,
         behind: false,
+        head_is_new: false,
         unused: None,
         segment_bytes: (shared.options.disk_limit / 16).clamp(*SEGMENT_BYTES.start(), *SEGMENT_BYTES.end()),
         short_of_room: false,
@@ -74,13 +77,18 @@ pub(crate) fn run(shared: &Shared) {
         if stopping {
             return;
         }
-        if tidy_at.is_none() && (writer.behind || shared.catalog.lock().freed > 0) {
+        if tidy_at.is_none() && (writer.is_state_stale() || shared.catalog.lock().freed > 0) {
             tidy_at = Some(now + TIDY_DELAY);
         }
     }
 }
 
 impl Writer<'_> {
+    /// Whether the state file should be written again, even if no segment can go.
+    pub(crate) fn is_state_stale(&self) -> bool {
+        self.behind || self.head_is_new && self.head.as_ref().is_some_and(|head| head.length > 0)
+    }
+
     /// Waits for something to commit, or for a deadline. Returns whether the store is stopping.
     fn wait(&self, write_at: &mut Option<Instant>, tidy_at: Option<Instant>) -> bool {
         let worker = &self.shared.writer;
@@ -205,6 +213,7 @@ impl Writer<'_> {
         };
         state_file::replace(disk, &state)?;
         (self.behind, self.unused) = (false, None);
+        self.head_is_new = self.head.as_ref().is_some_and(|head| head.length == 0);
         drop(shared.segments_in_use.write());
         let head = self.head.as_ref().map(|head| head.number);
         for (name, found) in disk.list()? {

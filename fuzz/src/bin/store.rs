@@ -11,7 +11,7 @@ macro_rules! stored {
     ($($name:literal)*) => { [$(($name, include_bytes!(concat!("../../../crates/store/tests/version-1/", $name)))),*] };
 }
 const FILES: [(&str, &[u8]); 3] = stored!("state" "0000000001.log" "0000000002.log");
-const BODIES: [&[u8]; 5] = [b"1", b"2", b"urgent", br#"{"x":2}"#, b"after the restart"];
+const BODIES: [&[u8]; 6] = [b"1", b"2", b"3", b"urgent", br#"{"x":2}"#, b"after the restart"];
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut files = FILES.map(|(name, bytes)| (name, bytes.to_vec()));

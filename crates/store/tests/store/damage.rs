@@ -49,6 +49,19 @@ fn assert_refused(damaged: &BTreeMap<String, Vec<u8>>, message: &str) {
 }
 
 #[test]
+fn a_killed_stores_newest_segment_cannot_be_emptied_unnoticed() {
+    let directory = tempfile::tempdir().unwrap();
+    let rig = Rig::open(options(directory.path())).unwrap();
+    rig.durable("q", &["a"]);
+    rig.publish("a", ["one"]);
+    eventually("the state file vouches for the segment", || {
+        let state = fs::read(directory.path().join("state")).unwrap();
+        let emptied = directory_of(&[("state".into(), state), ("0000000001.log".into(), Vec::new())].into());
+        Rig::open(options(emptied.path())).is_err_and(|error| error.to_string().contains("it has been cut short"))
+    });
+}
+
+#[test]
 fn any_damage_stops_the_start_and_leaves_the_files_alone() {
     let mut random = fastrand::Rng::with_seed(5);
     for sample in samples() {
