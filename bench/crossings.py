@@ -1,6 +1,7 @@
 """Each way in to each way out, beside the slower of its two wires alone."""
 
 import json
+import shutil
 import socket
 import subprocess
 from collections.abc import Mapping
@@ -51,7 +52,9 @@ def measure(shape: Shape, way_in: Wire, way_out: Wire, backlog: Path) -> Figures
 
     with durable.scratch() as directory, ExitStack() as stack:
         file = directory / "bellwire.toml"
-        data = backlog if shape.is_crowded else directory / "data"
+        data = directory / "data"
+        if shape.is_crowded:
+            shutil.copytree(backlog, data)
         file.write_text(settings(data, routes, target, emitted, shape.filter, is_durable=shape.is_durable))
         window = min(way_in.window, way_out.window, 256 if shape.is_large else 8192) // (4 if shape.is_crowded else 1)
         command = [str(CROSSLOAD), "-t", SECONDS, "-w", str(window), *(["-l"] if shape.is_large else [])]

@@ -35,9 +35,7 @@ impl Publisher {
             self.store.publish(&self.channel, &self.identity, batch, misused)?.accepted().await?;
         }
         #[cfg(not(feature = "store"))]
-        if let bellwire_core::Admission::Waiting(ticket) = self.channel.publish(&self.identity, batch)? {
-            ticket.await?;
-        }
+        self.channel.publish(&self.identity, batch)?.accepted().await?;
         Ok(())
     }
 }

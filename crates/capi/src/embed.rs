@@ -9,7 +9,9 @@ use std::thread::JoinHandle;
 
 use bellwire_core::filter::Filter;
 use bellwire_core::subject::Pattern;
-use bellwire_core::{Call, CallbackDriver, Hub, Outcome, Parcel, RetryPolicy, Subscriber, Subscription, deliver};
+use bellwire_core::{
+    Call, CallbackDriver, Delivery, Hub, Json, Outcome, Parcel, RetryPolicy, Subscriber, Subscription, deliver,
+};
 use bellwire_net::Alarm;
 use broker::{Broker, Config, DropReason, Overflow, Publisher, SubscriberOptions};
 
@@ -90,13 +92,13 @@ fn outcome_of(answer: c_int) -> Outcome {
 }
 
 impl Driver {
-    fn call(&mut self, event: &bellwire_core::Event<'_>) -> Outcome {
+    fn call(&mut self, delivery: &Delivery<'_>) -> Outcome {
+        let event = delivery.event();
         self.buffer.clear();
         self.buffer.extend(event.subject.iter().chain(&[0]));
-        match (!event.format.is_plain()).then(|| self.hub.value_of(event)) {
-            None => self.buffer.extend_from_slice(event.body),
-            Some(Ok(value)) => value.write_json(&mut self.buffer),
-            Some(Err(error)) => return Outcome::RefusedFirst(error.to_string().into()),
+        match self.hub.json_of(delivery) {
+            Ok(json) => self.buffer.extend_from_slice(json.as_ref().map_or(event.body, Json::text)),
+            Err(error) => return Outcome::RefusedFirst(error.to_string().into()),
         }
         self.buffer.push(0);
         let body = &self.buffer[event.subject.len() + 1..];
@@ -110,7 +112,7 @@ impl Driver {
 
 impl CallbackDriver for Driver {
     fn deliver<'a>(&'a mut self, parcel: Parcel<'a>) -> Call<'a> {
-        Box::pin(std::future::ready(parcel.first().map_or(Outcome::Delivered, |first| self.call(&first.event()))))
+        Box::pin(std::future::ready(parcel.first().map_or(Outcome::Delivered, |first| self.call(&first))))
     }
 
     fn ping(&mut self) -> Call<'_> {

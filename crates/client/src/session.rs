@@ -14,8 +14,8 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bellwire_core::Event;
 use bellwire_core::value::Value;
+use bellwire_core::{Backoff, Event};
 use bellwire_nats::codec::{BELLWIRE_FIELD, BINARY_FIELD, ClientOp, Frame, ServerOp};
 use bellwire_nats::durable::{ERROR_HEADER, IDS_HEADER};
 use bellwire_nats::login_fields;
@@ -34,8 +34,6 @@ const READ_BYTES: usize = 128 << 10;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A server is pinged after this much silence, and given up after as much again.
 const SILENCE: Duration = Duration::from_secs(30);
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Session {
     shared: Arc<Shared>,
@@ -280,17 +278,16 @@ fn read_info(json: &[u8]) -> io::Result<ServerInfo> {
 }
 
 fn reconnect(shared: &Arc<Shared>, transport: &dyn Transport, mut cause: io::Error) -> io::Result<Session> {
-    let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
+    let (start, mut backoff) = (Instant::now(), Backoff::CONNECTING);
     // At random, so that a restarted broker's clients do not all come at once.
     while start.elapsed() < shared.options.reconnect_for
-        && shared.wire.stays_open_for(pause.mul_f64(0.5 + fastrand::f64()))
+        && shared.wire.stays_open_for(backoff.pause().mul_f64(0.5 + fastrand::f64()))
     {
         match Session::open(shared, transport) {
             Ok(session) => return Ok(session),
             Err(error) if error.kind() == io::ErrorKind::NotConnected => return Err(error),
             Err(error) => cause = error,
         }
-        pause = LONGEST_PAUSE.min(2 * pause);
     }
     Err(cause)
 }

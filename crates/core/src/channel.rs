@@ -80,6 +80,13 @@ pub enum Admission {
     Waiting(Ticket),
 }
 
+impl Admission {
+    /// Waits until the batch is accepted, and on disk if any of it is durable.
+    pub async fn accepted(self) -> Result<(), Refusal> {
+        if let Self::Waiting(ticket) = self { ticket.await } else { Ok(()) }
+    }
+}
+
 /// Why a batch was not taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {

@@ -42,12 +42,14 @@ pub use batch::{Batch, EventError};
 pub use budget::{Budget, Charge};
 pub use census::Census;
 pub use channel::{Admission, Channel, ChannelStats, Refusal, Ticket};
-pub use delivery::{Addresses, Call, CallbackDriver, Outcome, RetryPolicy, Spread, Timer, await_return, deliver};
+pub use delivery::{
+    Addresses, Backoff, Call, CallbackDriver, Outcome, RetryPolicy, Spread, Timer, await_return, deliver,
+};
 pub use drops::{
     DEAD_LETTER_PREFIX, DROP_DETAIL_HEADER, DROP_REASON_HEADER, DROPPED_BY_HEADER, DropCounts, DropReason, Loss,
 };
 pub use event::{Event, Format, NodeId, Via};
-pub use hub::{Hub, HubOptions};
+pub use hub::{Hub, HubOptions, Json};
 pub use inbox::{Delivery, Inbox, Parcel};
 pub use named::{
     Commit, Consignment, Fetched, Keeper, Keeping, LANE_NUMBERS, PRIORITY_HEADER, Piece, Recipient, StorageError,

@@ -6,7 +6,6 @@ mod metrics;
 mod publish;
 mod service;
 mod stream;
-mod typed;
 mod webhook;
 
 pub use service::{DEFAULT_PORT, HttpOptions, HttpService};

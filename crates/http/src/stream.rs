@@ -7,20 +7,22 @@ use std::time::{Duration, Instant};
 
 use bellwire_core::filter::{Filter, Selector};
 use bellwire_core::subject::Pattern;
-use bellwire_core::value::Value;
+use bellwire_core::value::{Value, ValueError};
 use bellwire_core::{
-    DropReason, Event, Hub, Identity, Inbox, Load, Overflow, QueueLimits, SubscriberOptions, Subscription, Timer,
+    DropReason, Event, Format, Hub, Identity, Inbox, Load, Overflow, QueueLimits, SubscriberOptions, Subscription,
+    Timer,
 };
 use bellwire_net::Alarm;
 use bellwire_net::http::{Body, response};
 use parking_lot::Mutex;
 
 use crate::service::{Outcome, Server, refuse};
-use crate::typed;
 
 /// A stream is an onlooker, so it holds nobody up.
 const QUEUE: QueueLimits = QueueLimits { events: None, bytes: 8 << 20, overflow: Overflow::Reject };
 const PARCEL: Load = Load { events: usize::MAX, bytes: 32 << 10 };
+/// The key that streams share an event's line under.
+const JSON_LINE: Format = Format { codec: 2, variant: 1 };
 /// A comment this often keeps proxies from closing a quiet stream, and shows whether its client has gone.
 const QUIET_MAX: Duration = Duration::from_secs(15);
 
@@ -100,8 +102,13 @@ impl Stream {
         let mut untold = self.inbox.subscriber().stats().dropped.total().saturating_sub(self.told);
         for delivery in self.inbox.parcel().iter() {
             let event = delivery.event();
-            let typed = match typed::value_of(&self.hub, &event) {
-                Ok(typed) => typed,
+            let encode = || {
+                let mut line = Vec::with_capacity(event.body.len() + 128);
+                Value::of_message(&event, self.hub.typed_value_of(&event)?).write_json(&mut line);
+                Ok::<_, ValueError>(line)
+            };
+            let line = match delivery.encoded(JSON_LINE, encode) {
+                Ok(line) => line,
                 Err(error) => {
                     refusal = Some(error);
                     break;
@@ -112,7 +119,7 @@ impl Stream {
                 write_missed(missed, &mut self.told, text);
             }
             text.extend_from_slice(b"data: ");
-            Value::of_message(&event, typed).write_json(text);
+            text.extend_from_slice(&line);
             text.extend_from_slice(b"\n\n");
             count += 1;
         }

@@ -19,7 +19,6 @@ use ring::hmac;
 
 use crate::cloudevents::ESCAPED;
 use crate::publish::is_of_event;
-use crate::typed;
 
 /// The store's kind for webhooks.
 const KIND: &str = "webhook";
@@ -181,7 +180,7 @@ impl Caller {
     /// Every call is a CloudEvent in binary mode. The error says why the event cannot be one.
     fn request(&self, delivery: &Delivery<'_>) -> Result<(Headers, Vec<u8>), String> {
         let event = delivery.event();
-        let typed = typed::value_of(&self.hub, &event).map_err(|error| error.to_string())?;
+        let typed = self.hub.typed_value_of(&event).map_err(|error| error.to_string())?;
         let body = typed.as_ref().map_or_else(|| event.body.to_vec(), |value| value.to_string().into());
         let is_json = typed.is_some() || Value::from_json(&body).is_ok();
 

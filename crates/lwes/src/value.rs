@@ -122,6 +122,17 @@ struct Filler<'a> {
 impl Filler<'_> {
     fn add(&mut self, name: &str, kind: Result<Type, ValueError>, value: &Value) -> Result<(), ValueError> {
         let kind = kind?;
+        let items = match (kind.shape, value) {
+            (Shape::One, _) => Some(std::slice::from_ref(value)),
+            (_, Value::List(items)) => Some(&items[..]),
+            _ => None,
+        };
+        let wanted = Some(kind_of(kind.scalar));
+        let goes_as_it_is = |item: &Value| Kind::of(item) == wanted && item.as_text().is_none_or(str::is_ascii);
+        if let Some(items) = items.filter(|items| items.iter().all(goes_as_it_is)) {
+            self.builder.field(name, kind, items.iter().map(item));
+            return Ok(());
+        }
         let fitted = match (kind.shape, value) {
             (Shape::One, _) => vec![self.fit(kind.scalar, value)?],
             (_, Value::List(items)) => {
@@ -156,6 +167,7 @@ impl Filler<'_> {
     }
 }
 
+#[inline(always)]
 fn item(fitted: &Value) -> Option<Item<'_>> {
     Some(match *fitted {
         Value::U16(number) => number.into(),
@@ -170,6 +182,7 @@ fn item(fitted: &Value) -> Option<Item<'_>> {
         Value::Bool(flag) => flag.into(),
         Value::Ip(address) => address.into(),
         Value::Bytes(ref text) => Item::Text(text),
+        Value::Text(ref text) => text.as_str().into(),
         _ => return None,
     })
 }
@@ -187,9 +200,10 @@ fn natural(value: &Value) -> Result<Type, ValueError> {
         Value::List(items) => {
             // JSON has one kind of number, so the widest of those in a list decides.
             let width = |scalar: &Scalar| [Scalar::U64, Scalar::F64].iter().position(|wide| wide == scalar);
-            let present =
-                items.iter().filter(|item| **item != Value::Null).map(scalar).collect::<Result<Vec<_>, _>>()?;
-            let shape = if present.len() < items.len() { Shape::Nullable } else { Shape::Array };
+            let kinds = items.chunk_by(|one, next| Kind::of(one) == Kind::of(next)).map(|alike| &alike[0]);
+            let present = kinds.filter(|item| **item != Value::Null).map(scalar).collect::<Result<Vec<_>, _>>()?;
+            let shape =
+                if items.iter().any(|item| matches!(item, Value::Null)) { Shape::Nullable } else { Shape::Array };
             Ok(Type { scalar: present.into_iter().rev().max_by_key(width).unwrap_or(Scalar::Text), shape })
         }
         _ => scalar(value).map(Type::from),

@@ -1,15 +1,11 @@
 //! The form that an event takes for a NATS client.
 
 use std::io::Write;
-use std::sync::Arc;
 
 use bellwire_core::value::{TYPE_HEADER, ValueError, binary};
-use bellwire_core::{DROP_REASON_HEADER, Delivery, Format, Hub};
+use bellwire_core::{Delivery, Format, Hub, Json};
 
 use crate::codec::{Frame, headers};
-
-/// The key that a typed body's NATS form is cached under: its signature, a line feed, and its JSON.
-const SIGNED_JSON: Format = Format { codec: 2, variant: 0 };
 
 pub(crate) struct Former {
     pub(crate) hub: Hub,
@@ -24,37 +20,20 @@ impl Former {
         format.is_plain() || self.takes_binary && format == binary::FORMAT
     }
 
-    /// A typed body's signature and JSON. A dead letter that has no such form goes as its bytes,
-    /// since that may be the very reason that it is dead.
-    pub(crate) fn convert(&self, delivery: &Delivery<'_>) -> Result<Option<Arc<[u8]>>, ValueError> {
-        let event = delivery.event();
-        if self.passes(event.format) {
-            return Ok(None);
-        }
-        let converted = delivery.encoded(SIGNED_JSON, || {
-            let value = self.hub.value_of(&event)?;
-            let mut signed = value.signature().unwrap_or_default().into_bytes();
-            signed.reserve(2 * event.body.len());
-            signed.push(b'\n');
-            value.write_json(&mut signed);
-            Ok(signed)
-        });
-        converted.map(Some).or_else(|error| event.header(DROP_REASON_HEADER).map(|_| None).ok_or(error))
+    pub(crate) fn convert(&self, delivery: &Delivery<'_>) -> Result<Option<Json>, ValueError> {
+        if self.passes(delivery.event().format) { Ok(None) } else { self.hub.json_of(delivery) }
     }
 
     /// `extra` has header lines to put first, and may get more.
     pub(crate) fn frame<'a>(
         &self,
         delivery: &Delivery<'a>,
-        converted: Option<&'a [u8]>,
+        converted: Option<&'a Json>,
         extra: &mut Vec<u8>,
         block: &'a mut Vec<u8>,
     ) -> Frame<'a> {
         let event = delivery.event();
-        let (signature, body) = match converted.and_then(|signed| Some((signed, memchr::memchr(b'\n', signed)?))) {
-            Some((signed, end)) => (&signed[..end], &signed[end + 1..]),
-            None => (&[][..], event.body),
-        };
+        let (signature, body) = converted.map_or((&[][..], event.body), Json::parts);
         block.clear();
         if self.takes_headers {
             if !signature.is_empty() {

@@ -3,10 +3,9 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use bellwire_core::{Delivery, DropReason, Event, Hub, Inbox, Load, Subscriber};
+use bellwire_core::{Delivery, DropReason, Event, Hub, Inbox, Json, Load, Subscriber};
 use bellwire_net::Link;
 
 use crate::codec::Frame;
@@ -52,7 +51,7 @@ pub(crate) struct Outbound {
 
 /// The body of the parcel's first delivery, while it is being sent.
 struct LargeBody {
-    converted: Option<Arc<[u8]>>,
+    converted: Option<Json>,
     bytes_left: usize,
 }
 
@@ -172,7 +171,7 @@ impl Outbound {
 
     fn unsent_body(&self) -> &[u8] {
         let Some((large, first)) = self.large.as_ref().zip(self.inbox.parcel().first()) else { return &[] };
-        let body = large.converted.as_deref().unwrap_or(first.event().body);
+        let body = large.converted.as_ref().map_or(first.event().body, Json::text);
         &body[body.len() - large.bytes_left..]
     }
 
@@ -224,7 +223,7 @@ impl Outbound {
                 }
             };
             extra.clear();
-            let frame = self.former.frame(&delivery, converted.as_deref(), &mut extra, &mut block);
+            let frame = self.former.frame(&delivery, converted.as_ref(), &mut extra, &mut block);
             if frame.body.len() < UNCOPIED_BYTES_MIN {
                 frame.write_line(Some(sid), buffer);
                 frame.write_payload(buffer);

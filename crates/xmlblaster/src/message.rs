@@ -8,7 +8,7 @@ use std::fmt::Write;
 use std::time::{Duration, SystemTime};
 
 use bellwire_core::subject::unescape_token;
-use bellwire_core::{Event, Format, Hub, PRIORITY_HEADER, TTL_HEADER, Terms};
+use bellwire_core::{Event, Format, PRIORITY_HEADER, TTL_HEADER, Terms};
 
 use crate::key::oid_of;
 use crate::qos::{Property, PublishQos};
@@ -168,26 +168,23 @@ impl<'a> Heading<'a> {
     }
 
     /// The message's `<key>`.
-    pub(crate) fn key(&self, event: &Event<'_>, oid: &str) -> String {
-        let plain = if event.format.is_plain() { "/>" } else { " contentMime='application/json'/>" };
+    pub(crate) fn key(&self, oid: &str, is_json: bool) -> String {
+        let plain = if is_json { " contentMime='application/json'/>" } else { "/>" };
         let rest = self.key_rest.map(unescape_token);
         format!("<key oid='{}'{}", Escaped(oid), rest.as_deref().map_or(plain.into(), String::from_utf8_lossy))
     }
 
-    /// The message as a receiver gets it, with `extra` elements in its QoS. `time` is used if it has none.
+    /// The message as a receiver gets it, with `extra` elements in its QoS, and the `json` of a typed body.
+    /// `time` is used if it has none.
     pub(crate) fn unit(
         &self,
         event: &Event<'a>,
-        hub: &Hub,
+        json: Option<Vec<u8>>,
         node: &str,
         time: impl FnOnce() -> u64,
         extra: std::fmt::Arguments<'_>,
     ) -> Result<Unit<'a>, String> {
         let oid = oid_of(event.subject).ok_or("XML cannot carry its subject as an oid")?;
-        let content = match event.format.is_plain() {
-            true => event.body.into(),
-            false => hub.value_of(event).map_err(|error| error.to_string())?.to_string().into_bytes().into(),
-        };
         let (mut qos, time) = (String::with_capacity(256 + self.qos.len()), self.time.unwrap_or_else(time));
         let _ = match self.sender {
             Some(sender) => write!(qos, "<qos><sender>{sender}</sender>"),
@@ -222,7 +219,11 @@ impl<'a> Heading<'a> {
             qos.push_str("<clientProperty name='__isInitialUpdate' type='boolean'>true</clientProperty>");
         }
         qos.push_str("<isPublish/></qos>");
-        Ok(Unit { key: self.key(event, &oid).into(), content, qos: qos.into() })
+        Ok(Unit {
+            key: self.key(&oid, json.is_some()).into(),
+            content: json.map_or(event.body.into(), Cow::Owned),
+            qos: qos.into(),
+        })
     }
 }
 

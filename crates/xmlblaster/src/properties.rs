@@ -181,7 +181,7 @@ impl Properties {
             };
         // Passing over it would send in the clear what was meant to be encrypted.
         if self.take("plugin/socket/SSL")?.is_some_and(|value| value.eq_ignore_ascii_case("true")) {
-            return Err("plugin/socket/SSL: TLS is not supported".into());
+            return Err("plugin/socket/SSL: TLS is set in a settings file, for `bellwire serve`".into());
         }
         if let Some(file) = self.take("Security.Server.Plugin.htpasswd.secretfile")? {
             options.htpasswd = (!file.eq_ignore_ascii_case("NONE")).then(|| file.into());

@@ -45,7 +45,7 @@ fn options_override_the_file_and_ignored_keys_are_named() {
 fn mistakes_in_options_are_named() {
     for (options, cause) in [
         (["-plugin/socket/port", "x"], "plugin/socket/port"),
-        (["-plugin/socket/SSL", "true"], "TLS is not supported"),
+        (["-plugin/socket/SSL", "true"], "TLS is set in a settings file"),
         (["-propertyFile", "missing.properties"], "missing.properties"),
         (["-cluster.node.id", "${cluster.node.id}"], "never end"),
     ] {

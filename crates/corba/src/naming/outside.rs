@@ -4,8 +4,8 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bellwire_core::Location;
 use bellwire_core::subject::unescape_token;
+use bellwire_core::{Backoff, Location};
 use bellwire_giop::{CallError, Client, Exception, ObjectRef, Orb};
 use bellwire_net::{Quota, Shell};
 use parking_lot::Mutex;
@@ -14,8 +14,6 @@ use tokio::time::{sleep, timeout};
 use super::{ALREADY_BOUND, Component, Listing, NAMING_KEY, Name, write_name};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// A naming context. It parses from `corbaname::host[:port][#name]`, `corbaloc:…` or `IOR:…`.
 #[derive(Clone, Debug, PartialEq)]
@@ -92,7 +90,7 @@ impl Registrar {
     }
 
     async fn insist(&self, client: &mut Client, name: Name, object: &ObjectRef) {
-        let mut pause = FIRST_PAUSE;
+        let mut backoff = Backoff::CONNECTING;
         loop {
             match self.bind(client, &name.0, object).await {
                 Ok(()) => {
@@ -102,13 +100,12 @@ impl Registrar {
                 Err(CallError::Raised(refusal @ Exception::User(_))) => {
                     return log::error!("the naming service refuses the name {name}: {refusal}");
                 }
-                Err(error) if pause == FIRST_PAUSE => {
+                Err(error) if backoff.is_fresh() => {
                     log::warn!("cannot bind {name} yet, and will keep trying: {error}")
                 }
                 Err(_) => {}
             }
-            sleep(pause).await;
-            pause = LONGEST_PAUSE.min(2 * pause);
+            sleep(backoff.pause()).await;
         }
     }
 

@@ -2,7 +2,7 @@ use std::future::poll_fn;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use super::{CallbackDriver, NO_ANSWER, Outcome, RetryPolicy, Timer};
+use super::{Backoff, CallbackDriver, NO_ANSWER, Outcome, RetryPolicy, Timer};
 use crate::{DropReason, Inbox, Load};
 
 /// An event that has failed this many times on its own is suspected of being the cause. If that is
@@ -66,7 +66,7 @@ impl Courier<'_> {
     /// Goes on after a call has failed.
     async fn persist(&mut self, mut last: Outcome) -> Result<(), DropReason> {
         let timeout = self.policy.away_timeout.or(self.inbox.subscriber().options().stall_timeout);
-        let mut pause = self.policy.first_pause;
+        let mut backoff = Backoff::new(self.policy.first_pause, self.policy.longest_pause);
         let (mut declines, mut failures) = (0, 0_u32);
         let mut unavailable_since = None;
         let outcome = loop {
@@ -101,9 +101,8 @@ impl Courier<'_> {
                 self.inbox.put_back();
                 self.events_max = 1;
             }
-            let retry_at = self.timer.now() + pause;
+            let retry_at = self.timer.now() + backoff.pause();
             pause_until(&self.inbox, self.timer, retry_by.map_or(retry_at, |latest| latest.min(retry_at))).await?;
-            pause = pause.saturating_mul(2).min(self.policy.longest_pause);
             // With nothing to send, a ping shows whether it is back.
             self.take_by(self.timer.now() + self.policy.longest_pause).await?;
             last = self.call().await?;

@@ -1,6 +1,7 @@
 //! The one state machine that calls subscribers back, whatever their protocol.
 
 mod addresses;
+mod backoff;
 mod courier;
 
 use std::borrow::Cow;
@@ -9,6 +10,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 pub use addresses::{Addresses, Spread};
+pub use backoff::Backoff;
 pub use courier::{await_return, deliver};
 
 use crate::{Load, Parcel};

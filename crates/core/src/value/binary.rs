@@ -191,6 +191,7 @@ fn take_value<'a>(input: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {
     Some((tag, if tag < TEXT { input.split_off(..width(tag)) } else { take_run(input) }?))
 }
 
+#[inline]
 fn read(input: &mut &[u8], depth: usize, allowance: &mut Allowance) -> Result<Value, ValueError> {
     match take_value(input).ok_or_else(damaged)? {
         (tag @ (LIST | FIELDS), parts) => read_parts(tag, parts, depth, allowance),
@@ -198,6 +199,7 @@ fn read(input: &mut &[u8], depth: usize, allowance: &mut Allowance) -> Result<Va
     }
 }
 
+#[inline]
 fn read_scalar(tag: u8, bytes: &[u8]) -> Option<Value> {
     let (two, four, eight) = (|| bytes.try_into().ok(), || bytes.try_into().ok(), || bytes.try_into().ok());
     let text = || str::from_utf8(bytes).ok().map(Value::from);

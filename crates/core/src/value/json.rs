@@ -1,3 +1,5 @@
+use std::borrow::Cow;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hifijson::num::LexWrite;
 use hifijson::str::LexAlloc;
@@ -53,7 +55,7 @@ fn value(next: u8, lexer: &mut SliceLexer<'_>, depth: usize, parser: &mut Parser
             let (text, parts) = lexer.num_string().validated()?;
             number(text, parts.is_int(), parser.typed)
         }
-        b'"' => Value::Text(lexer.discarded().str_string()?.into_owned()),
+        b'"' => Value::Text(string(lexer.discarded())?.into_owned()),
         b'[' => {
             let (mut items, depth) = (Vec::new(), deeper()?);
             lexer.discarded().seq(b']', Lex::ws_peek, |next, lexer| {
@@ -65,7 +67,7 @@ fn value(next: u8, lexer: &mut SliceLexer<'_>, depth: usize, parser: &mut Parser
             let (mut fields, depth) = (Vec::new(), deeper()?);
             lexer.discarded().seq(b'}', Lex::ws_peek, |next, lexer| {
                 lexer.expect(|_| Some(next), b'"').ok_or(Expect::String)?;
-                let name = lexer.str_string()?.into();
+                let name = string(lexer)?.into();
                 lexer.expect(Lex::ws_peek, b':').ok_or(Expect::Colon)?;
                 value(lexer.ws_peek().ok_or(Expect::Value)?, lexer, depth, parser)
                     .map(|field| fields.push((name, field)))
@@ -76,6 +78,28 @@ fn value(next: u8, lexer: &mut SliceLexer<'_>, depth: usize, parser: &mut Parser
     })
 }
 
+/// The rest of a string. Most have no escapes, and need not be read a byte at a time.
+fn string<'a>(lexer: &mut SliceLexer<'a>) -> Result<Cow<'a, str>, Failure> {
+    let (plain, rest) = lexer.as_slice().split_at(plain_length(lexer.as_slice()));
+    if let ([b'"', after @ ..], Ok(text)) = (rest, str::from_utf8(plain)) {
+        *lexer = SliceLexer::new(after);
+        return Ok(text.into());
+    }
+    Ok(lexer.str_string()?)
+}
+
+/// How many leading bytes stand for themselves in a string. It passes over eight at a time.
+#[inline]
+fn plain_length(bytes: &[u8]) -> usize {
+    const ONES: u64 = u64::MAX / 0xFF;
+    let below = |word: u64, byte: u8| word.wrapping_sub(ONES * u64::from(byte)) & !word & (ONES << 7);
+    let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
+    let words = bytes.as_chunks().0.iter().map(|&chunk| u64::from_le_bytes(chunk));
+    let passed = 8 * words.take_while(|&word| below(word, b' ') | equal(word, b'"') | equal(word, b'\\') == 0).count();
+    passed + bytes[passed..].iter().take_while(|byte| !matches!(byte, ..b' ' | b'"' | b'\\')).count()
+}
+
+#[inline]
 fn number(text: &str, is_integer: bool, typed: bool) -> Value {
     let exact = match is_integer {
         true => text.parse().map(Value::I64).or_else(|_| text.parse().map(Value::U64)).ok(),
@@ -92,7 +116,12 @@ fn significant_digits(text: &str) -> impl Iterator<Item = u8> + Clone {
 
 /// Whether `text` is the shortest way to write `double`, or with `any_length` a way, and not a
 /// number that was rounded to get it.
+#[inline]
 pub(super) fn stands_for(text: &str, double: f64, any_length: bool) -> bool {
+    text.len() <= SURE_DIGITS && double.is_normal() || has_digits_of(text, double, any_length)
+}
+
+fn has_digits_of(text: &str, double: f64, any_length: bool) -> bool {
     let digits = significant_digits(text);
     match digits.clone().count() {
         0 => true,
@@ -152,15 +181,14 @@ fn write_each<T>(items: &[T], [open, close]: [u8; 2], output: &mut Vec<u8>, writ
 fn write_text(text: &str, output: &mut Vec<u8>) {
     output.push(b'"');
     let mut rest = text.as_bytes();
-    while let Some(at) = rest.iter().position(|byte| matches!(byte, ..b' ' | b'"' | b'\\')) {
-        output.extend_from_slice(&rest[..at]);
-        match rest[at] {
-            b'\n' => output.extend_from_slice(b"\\n"),
-            plain @ (b'"' | b'\\') => output.extend_from_slice(&[b'\\', plain]),
-            control => output.extend_from_slice(format!("\\u{control:04x}").as_bytes()),
+    loop {
+        output.extend_from_slice(rest.split_off(..plain_length(rest)).unwrap_or_default());
+        match rest.split_off_first() {
+            None => break,
+            Some(b'\n') => output.extend_from_slice(b"\\n"),
+            Some(&plain @ (b'"' | b'\\')) => output.extend_from_slice(&[b'\\', plain]),
+            Some(control) => output.extend_from_slice(format!("\\u{control:04x}").as_bytes()),
         }
-        rest = &rest[at + 1..];
     }
-    output.extend_from_slice(rest);
     output.push(b'"');
 }

@@ -19,6 +19,7 @@ macro_rules! kinds {
 
         impl Kind {
             /// The kind of `value`, unless it is a list or fields.
+            #[inline]
             pub fn of(value: &Value) -> Option<Self> {
                 match value {
                     $(Value::$variant { .. } => Some(Self::$variant),)*

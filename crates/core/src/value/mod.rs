@@ -206,6 +206,7 @@ pub struct Allowance {
 
 impl Allowance {
     /// Counts `values` more values, holding `bytes` of text and names between them.
+    #[inline]
     pub fn spend(&mut self, values: usize, bytes: usize) -> Result<(), ValueError> {
         self.used += values * size_of::<(Arc<str>, Value)>() + bytes;
         if self.used > VALUE_BYTES_MAX {

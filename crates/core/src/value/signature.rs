@@ -27,9 +27,9 @@ pub(super) fn of(value: &Value) -> Option<String> {
 fn write(value: &Value, output: &mut String) -> bool {
     let start = output.len();
     let needed = match value {
-        Value::Null | Value::Bool(_) | Value::I64(_) | Value::Text(_) => false,
-        Value::F64(number) if number.is_finite() => false,
+        _ if is_natural(value) => false,
         Value::Fields(fields) => write_parts(fields.iter().map(|field| &field.1), ['{', '}'], output),
+        Value::List(items) if items.iter().all(is_natural) => false,
         Value::List(items) => {
             let needed = write_parts(items.iter(), ['(', ')'], output);
             let all = &output[start + 1..output.len() - 1];
@@ -51,6 +51,13 @@ fn write(value: &Value, output: &mut String) -> bool {
         output.push('*');
     }
     needed
+}
+
+fn is_natural(value: &Value) -> bool {
+    match value {
+        Value::F64(number) => number.is_finite(),
+        _ => matches!(value, Value::Null | Value::Bool(_) | Value::I64(_) | Value::Text(_)),
+    }
 }
 
 fn write_parts<'a>(parts: impl Iterator<Item = &'a Value>, [open, close]: [char; 2], output: &mut String) -> bool {

@@ -50,6 +50,19 @@ fn json_and_its_signature_restore_any_value_exactly() {
 }
 
 #[test]
+fn a_byte_that_needs_an_escape_is_found_wherever_it_is() {
+    for (letter, at) in ('\0'..='ÿ').flat_map(|letter| (0..20).map(move |at| (letter, at))) {
+        let around = |middle: &str| format!("{}{middle}{}", "a".repeat(at), "b".repeat(19 - at));
+        let (text, is_plain) = (around(&letter.to_string()), !matches!(letter, ..' ' | '"' | '\\'));
+        let (value, unescaped) = (Value::from(&*text), format!("\"{text}\""));
+        assert_eq!(value.to_string() == unescaped, is_plain, "{text:?}");
+        assert_eq!(Value::from_json(unescaped.as_bytes()).as_ref() == Ok(&value), is_plain, "{text:?}");
+        assert_eq!(Value::from_json(value.to_string().as_bytes()), Ok(value));
+    }
+    assert!(Value::from_json(b"\"long enough \xFF for a word\"").is_err());
+}
+
+#[test]
 fn the_binary_form_restores_any_value_and_replaces_one_field_in_place() {
     for seed in 0..5_000 {
         let random = &mut Rng::with_seed(seed);

@@ -40,6 +40,7 @@ struct ModelSubscriber {
     limits: QueueLimits,
     pattern: Option<Pattern>,
     active: bool,
+    lapses: u8,
     queue: VecDeque<Sent>,
     holding: Vec<usize>,
     delivered: u64,
@@ -81,9 +82,12 @@ impl World {
             return self.channels[channel].backlog.push_back(batch);
         }
         for subscriber in &mut self.subscribers {
-            let blocks = subscriber.active && subscriber.limits.overflow == Overflow::Block;
             let wanted = |sent: &Sent| subscriber.pattern.as_ref().is_some_and(|p| p.matches(sent.subject.as_bytes()));
             let share: Vec<_> = batch.iter().filter(|sent| wanted(sent)).collect();
+            if !share.is_empty() && !subscriber.is_over_limit() {
+                subscriber.lapses = 0;
+            }
+            let blocks = subscriber.active && subscriber.lapses < 3 && subscriber.limits.overflow == Overflow::Block;
             let mut full = false;
             for &sent in &share {
                 subscriber.queue.push_back(sent.clone());
@@ -179,6 +183,7 @@ impl World {
             limits,
             pattern: Pattern::new(pattern).ok(),
             active: true,
+            lapses: 0,
             queue: VecDeque::new(),
             holding: Vec::new(),
             delivered: 0,
@@ -213,6 +218,7 @@ impl World {
             _ => {
                 let subscriber = &mut self.subscribers[index];
                 subscriber.active = !subscriber.active;
+                subscriber.lapses += u8::from(!subscriber.holding.is_empty());
                 subscriber.real.subscriber().set_active(subscriber.active);
                 self.release(index);
             }
@@ -237,22 +243,10 @@ impl World {
     }
 }
 
-/// Names the seed if its run fails.
-struct Replay(u64);
-
-impl Drop for Replay {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("failed with seed {}", self.0);
-        }
-    }
-}
-
 #[test]
 fn the_core_agrees_with_the_model() {
     let (mut waited, mut dropped) = (0, 0);
-    for seed in 0..200 {
-        let _replay = Replay(seed);
+    for_each_seed(200, |seed| {
         let (hub, random) = (Hub::new(HubOptions::default()), Rng::with_seed(seed));
         let mut world = World { hub, channels: Vec::new(), subscribers: Vec::new(), random, sent: 0, waited: 0 };
         for _ in 0..3 {
@@ -271,6 +265,9 @@ fn the_core_agrees_with_the_model() {
         assert_eq!(world.hub.budget().used(), 0);
         waited += world.waited;
         dropped += world.hub.dropped().total();
-    }
-    assert!(waited > 1000 && dropped > 1000, "the schedules must reach full queues: {waited}, {dropped}");
+    });
+    assert!(
+        is_replay() || waited > 1000 && dropped > 1000,
+        "the schedules must reach full queues: {waited}, {dropped}"
+    );
 }

@@ -241,3 +241,19 @@ fn threads_that_block_each_other_keep_order_and_lose_nothing() {
     });
     assert_eq!(hub.dropped().total(), 0);
 }
+
+#[test]
+fn a_subscriber_that_comes_and_goes_and_takes_nothing_stays_bounded() {
+    let hub = Hub::new(HubOptions::default());
+    let (channel, mut inbox) =
+        (hub.channel("main", QueueLimits::default()), subscribe(&hub, "a", limits(2, Overflow::Block)));
+    for _ in 0..100 {
+        assert!(accepted(&channel, "a", "x"));
+        [false, true].into_iter().for_each(|active| inbox.set_active(active));
+    }
+    let stats = inbox.subscriber().stats();
+    assert_eq!((stats.queued.events, stats.dropped.get(DropReason::QueueFull)), (5, 95));
+    assert_eq!(bodies(&mut inbox).len(), 5);
+    assert!((0..4).all(|_| accepted(&channel, "a", "x")));
+    assert_eq!(bodies(&mut inbox).len(), 4, "it blocks again");
+}

@@ -49,6 +49,12 @@ pub struct Emission {
     pub heartbeat: Option<Duration>,
 }
 
+impl Emission {
+    fn converts_as(&self, other: &Self) -> bool {
+        self.event == other.event && self.esf.as_ref().map(Arc::as_ptr) == other.esf.as_ref().map(Arc::as_ptr)
+    }
+}
+
 /// The running listener and emitters.
 pub struct LwesService {
     listening: Option<(SocketAddrV4, Stopper)>,
@@ -72,7 +78,7 @@ impl LwesService {
         let channel =
             hub.channel("the LWES listener", QueueLimits { overflow: Overflow::Reject, ..QueueLimits::default() });
         let mut tasks: Vec<Box<dyn FnOnce() + Send>> = Vec::new();
-        for (emission, mut emitter) in options.emit.into_iter().zip(emitters) {
+        for (emission, mut emitter) in options.emit.iter().cloned().zip(emitters) {
             let inbox =
                 hub.subscriber(SubscriberOptions::of("lwes", format!("the LWES emitter to {}", emission.to.socket)));
             inbox.subscriber().set_address(Some(emission.to.socket.to_string().into()));
@@ -82,8 +88,9 @@ impl LwesService {
                 inbox.subscriber().set_deaf_to(Some(&channel));
             }
             emission.heartbeat.map_or(Ok(()), |interval| emitter.start_heartbeat(interval))?;
-            let hub = hub.clone();
-            tasks.push(Box::new(move || outbound::run(&hub, inbox, emitter, &emission)));
+            let form = options.emit.iter().take_while(|earlier| !earlier.converts_as(&emission)).count();
+            let (hub, form) = (hub.clone(), u16::try_from(form).map_err(io::Error::other)?);
+            tasks.push(Box::new(move || outbound::run(&hub, inbox, emitter, &emission, form)));
         }
         if let Some(listener) = listener {
             let shell = shell.clone();

@@ -12,10 +12,9 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
 
 use bellwire_core::subject::Pattern;
-use bellwire_core::{Channel, DropReason, Inbox, NodeId, QueueLimits, SubscriberOptions, Subscription};
+use bellwire_core::{Backoff, Channel, DropReason, Inbox, NodeId, QueueLimits, SubscriberOptions, Subscription};
 use bellwire_net::{Quota, Service, Shell};
 use foldhash::HashMap;
 
@@ -23,8 +22,6 @@ use crate::Url;
 use crate::form::Former;
 
 const NAME: &str = "the cluster link";
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const CHANNEL_BYTES: usize = 4 << 20;
 
 /// How the broker joins a NATS cluster.
@@ -137,7 +134,7 @@ impl Member {
 
     /// Tries each server in turn, for ever.
     async fn connect(&mut self) -> handshake::Connection {
-        let mut pause = FIRST_PAUSE;
+        let mut backoff = Backoff::CONNECTING;
         loop {
             let mut servers: Vec<_> = self.options.servers.iter().chain(&self.discovered).cloned().collect();
             fastrand::shuffle(&mut servers[usize::from(self.discovered.is_empty())..]);
@@ -148,11 +145,10 @@ impl Member {
                     Err(error) => causes.push(format!("{server}: {error}")),
                 }
             }
-            if pause == FIRST_PAUSE {
+            if backoff.is_fresh() {
                 log::warn!("cannot join the cluster yet, and will keep trying: {}", causes.join("; ").escape_debug());
             }
-            tokio::time::sleep(pause).await;
-            pause = LONGEST_PAUSE.min(2 * pause);
+            tokio::time::sleep(backoff.pause()).await;
         }
     }
 }

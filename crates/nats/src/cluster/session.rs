@@ -184,7 +184,7 @@ impl Session<'_> {
             extra.clear();
             envelope::write(&event, *id, &copies, extra);
             converted = former.convert(delivery).map_err(|error| error.to_string())?;
-            frame = former.frame(delivery, converted.as_deref(), extra, block);
+            frame = former.frame(delivery, converted.as_ref(), extra, block);
         }
         // Either would cost the connection.
         if frame.headers.len() + frame.body.len() > self.connection.payload_bytes_max

@@ -130,8 +130,7 @@ impl Feed {
             }
             reply.truncate(prefix);
             reply.extend_from_slice(itoa::Buffer::new().format(delivery.number()).as_bytes());
-            let frame =
-                Frame { reply: &reply, ..former.frame(&delivery, converted.as_deref(), &mut extra, &mut block) };
+            let frame = Frame { reply: &reply, ..former.frame(&delivery, converted.as_ref(), &mut extra, &mut block) };
             frame.write_line(Some(&self.sid), buffer);
             frame.write_payload(buffer);
             (count, self.sent) = (count + copies, self.sent + 1);

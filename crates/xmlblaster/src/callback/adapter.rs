@@ -78,7 +78,11 @@ impl Adapter {
                 times => write!(formatter, "<redeliver>{times}</redeliver>"),
             });
             let extra = format_args!("<subscribe id='{id}'/><queue index='{index}' size='{size}'/>{again}");
-            match heading.unit(&event, engine.shell.hub(), &engine.options.node_id, || engine.next_time(), extra) {
+            let update = engine.shell.hub().json_of(&delivery).map_err(|error| error.to_string()).and_then(|json| {
+                let json = json.map(|json| json.text().into());
+                heading.unit(&event, json, &engine.options.node_id, || engine.next_time(), extra)
+            });
+            match update {
                 Ok(update) => updates.push(update),
                 Err(cause) if index == 0 => return Err(cause),
                 Err(_) => break,

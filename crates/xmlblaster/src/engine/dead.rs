@@ -76,7 +76,8 @@ impl Engine {
             return None;
         }
         let (node, heading, time) = (&self.options.node_id, Heading::of(&event), self.next_time());
-        let unit = heading.unit(&event, self.shell.hub(), node, || time, format_args!("")).ok()?;
+        let json = self.shell.hub().typed_value_of(&event).ok()?.map(|value| value.to_string().into());
+        let unit = heading.unit(&event, json, node, || time, format_args!("")).ok()?;
         let receiver = label.replace(DISCARDS_OVERFLOW, "").replace(DISCARDS_FAILURE, "");
         let properties = [
             ("__key", &*unit.key),

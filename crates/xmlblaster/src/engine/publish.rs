@@ -197,7 +197,7 @@ impl Observer for Engine {
             life: if heading.is_addressed { Some(Duration::ZERO) } else { heading.life },
             ..PublishQos::default()
         };
-        let (key, time) = (|| heading.key(&event, &oid), self.next_time());
+        let (key, time) = (|| heading.key(&oid, !event.format.is_plain()), self.next_time());
         if let Err(error) = self.admit(&mut self.state.lock(), &subject, key, &event, &qos, time, &mut Waits::default())
         {
             self.complaints.warn(format_args!(

@@ -31,13 +31,9 @@ impl Engine {
                 ));
             }
             let event = kept.message.event();
-            let unit = Heading::of(&event).unit(
-                &event,
-                self.shell.hub(),
-                &self.options.node_id,
-                || kept.time,
-                format_args!(""),
-            );
+            let typed = self.shell.hub().typed_value_of(&event).map_err(Error::illegal)?;
+            let json = typed.map(|value| value.to_string().into());
+            let unit = Heading::of(&event).unit(&event, json, &self.options.node_id, || kept.time, format_args!(""));
             units.push(unit.map_err(Error::illegal)?.into_owned());
             bytes += units.last().map_or(0, Unit::len);
         }

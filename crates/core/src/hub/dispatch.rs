@@ -1,0 +1,113 @@
+//! The steps between a channel and the queues: the observer, routes, queue rules and the router.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use super::Hub;
+use crate::block::{Block, Run};
+use crate::observer::{Observation, Observer};
+use crate::routes::{Routes, Routing};
+use crate::routing::{self, Audience, Routed, Source};
+use crate::{Batch, Channel, DropReason, Event, QueueLimits, Route, Storing};
+
+impl Hub {
+    /// Replaces the routes, from the next batch on.
+    pub fn set_routes(&self, routes: Vec<Route>) {
+        let new = (!routes.is_empty()).then(|| Arc::new(Routes::new(routes)));
+        let mut router = self.0.router.write();
+        let old = std::mem::replace(&mut *self.0.routes.write(), new.clone());
+        self.0.has_routes.store(new.is_some(), Relaxed);
+        if let Some(demand) = &mut router.table.demand {
+            new.iter().flat_map(|routes| routes.sources()).for_each(|pattern| demand.get_mut().add(pattern));
+            old.iter().flat_map(|routes| routes.sources()).for_each(|pattern| demand.get_mut().remove(pattern));
+        }
+    }
+
+    /// Whether there are any routes.
+    #[inline]
+    pub fn has_routes(&self) -> bool {
+        self.0.has_routes.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn routes(&self) -> Option<Arc<Routes>> {
+        self.has_routes().then(|| self.0.routes.read().clone())?
+    }
+
+    fn routing(&self, channel: Option<&Channel>) -> Routing<'_> {
+        Routing { decoders: &self.0.decoders, is_from_link: channel.is_some_and(Channel::is_link) }
+    }
+
+    /// The subjects that routes copy `event` to.
+    pub fn subjects_of_copies(&self, event: &Event<'_>) -> Vec<Vec<u8>> {
+        self.routes().iter().flat_map(|routes| routes.subjects_of_copies(event, self.routing(None))).collect()
+    }
+
+    /// Shows `observer` the events whose subjects start with `prefix`, which is a token and a dot.
+    /// A hub has one observer, the first that it is given.
+    pub fn observe(&self, prefix: &'static str, observer: Weak<dyn Observer>) {
+        self.0.observation.get_or_init(|| Observation { prefix: prefix.as_bytes(), observer });
+    }
+
+    pub(crate) fn show_observer(&self, batch: &Batch, channel: &Channel) {
+        if let Some(observation) = self.0.observation.get() {
+            observation.show(batch, self.routes().as_deref(), self.routing(Some(channel)));
+        }
+    }
+
+    /// Which queue rule applies to `subject`, from 1; 0 for none.
+    #[inline]
+    pub(crate) fn queue_rule_for(&self, subject: &[u8]) -> u16 {
+        let mut rules = self.0.queue_rules.iter().zip(1..=u16::MAX);
+        rules.find_map(|(rule, number)| rule.pattern.matches(subject).then_some(number)).unwrap_or(0)
+    }
+
+    pub(crate) fn queue_rule(&self, number: u16) -> Option<&QueueLimits> {
+        Some(&self.0.queue_rules[usize::from(number.checked_sub(1)?)].limits)
+    }
+
+    /// `block` with the copies that routes make of its events, if they make any.
+    pub(crate) fn apply_routes(&self, block: &Block, channel: Option<&Channel>) -> Option<Arc<Block>> {
+        let (expanded, failed) = self.routes()?.expand(block, self.routing(channel))?;
+        if !failed.is_empty() {
+            let why = "a copy's subject is too long, or there are too many copies";
+            self.report_drops(
+                &"routes".into(),
+                DropReason::Refused,
+                why,
+                &[Run::whole(Block::new(failed, &self.0.budget))],
+            );
+        }
+        Some(Block::new(expanded, &self.0.budget))
+    }
+
+    /// Routes `batch` to stored queues alone, ahead of its turn with the others.
+    pub(crate) fn route_to_stored(&self, batch: &Batch, channel: &Channel) -> Option<Storing> {
+        if self.0.router.read().stored_members == 0 {
+            return None;
+        }
+        let expanded = self
+            .routes()
+            .and_then(|routes| routes.expand(batch, self.routing(Some(channel))))
+            .map(|(expanded, _)| expanded);
+        let block = Block::new(expanded.unwrap_or_else(|| batch.clone()), &self.0.budget);
+        self.route(&block, Source::Channel(channel, Audience::Stored)).storing
+    }
+
+    pub(crate) fn route(&self, block: &Arc<Block>, source: Source<'_>) -> Routed {
+        let routed = routing::route(self, &self.0.router.read(), block, source);
+        self.follow_up(routed)
+    }
+
+    /// Does what could not be done while the router was locked.
+    pub(crate) fn follow_up(&self, mut routed: Routed) -> Routed {
+        for (subscriber, tag) in routed.spent.drain(..) {
+            self.0.router.write().remove_if_spent(&subscriber, tag);
+        }
+        for (subscriber, runs) in routed.rejected.drain(..) {
+            self.report_drops(&subscriber.options().name, DropReason::QueueFull, "", &runs);
+        }
+        routed.storing.iter().zip(routed.unstorable).for_each(|(storing, error)| storing.consignment.fail(error));
+        routed
+    }
+}

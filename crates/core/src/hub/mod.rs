@@ -1,0 +1,220 @@
+mod bodies;
+mod dispatch;
+mod losses;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+pub use bodies::Json;
+use parking_lot::{Mutex, RwLock};
+
+use crate::demand::Demand;
+use crate::drops::DropLog;
+use crate::observer::Observation;
+use crate::router::Router;
+use crate::routes::Routes;
+use crate::subject::Pattern;
+use crate::value::Decoder;
+use crate::watchdog::Watchdog;
+use crate::{
+    Action, Budget, Census, Channel, Identity, Inbox, Keeping, Permissions, QueueLimits, QueueRule, Route, Subscriber,
+    SubscriberOptions,
+};
+
+/// How a [`Hub`] is set up.
+#[derive(Clone)]
+pub struct HubOptions {
+    /// The memory that all queues share, in bytes.
+    pub memory_budget: usize,
+    /// Who may publish and subscribe; `None` allows everything.
+    pub permissions: Option<Arc<dyn Permissions>>,
+    /// What is republished under other subjects.
+    pub routes: Vec<Route>,
+    /// Queue limits by subject. The first that matches applies.
+    pub queue_rules: Vec<QueueRule>,
+    /// How to read bodies that are not plain bytes.
+    pub decoders: Vec<Decoder>,
+}
+
+impl Default for HubOptions {
+    fn default() -> Self {
+        Self {
+            memory_budget: 256 << 20,
+            permissions: None,
+            routes: Vec::new(),
+            queue_rules: Vec::new(),
+            decoders: Vec::new(),
+        }
+    }
+}
+
+/// One broker's subject space and memory. Clones are the same hub.
+///
+/// Its owner calls [`sweep`](Self::sweep), at most every [`SWEEP_INTERVAL`](Self::SWEEP_INTERVAL),
+/// whenever [`poll_sweep_due`](Self::poll_sweep_due) is ready, and [`finish`](Self::finish) at the end.
+#[derive(Clone)]
+pub struct Hub(Arc<Shared>);
+
+struct Shared {
+    router: RwLock<Router>,
+    budget: Budget,
+    permissions: Option<Arc<dyn Permissions>>,
+    routes: RwLock<Option<Arc<Routes>>>,
+    /// So that a broker with none takes no lock for them.
+    has_routes: AtomicBool,
+    census: Census,
+    queue_rules: Vec<QueueRule>,
+    decoders: Vec<Decoder>,
+    observation: OnceLock<Observation>,
+    watchdog: Watchdog,
+    drops: Mutex<DropLog>,
+    last_logged: Mutex<Option<Instant>>,
+    stopping: AtomicBool,
+}
+
+impl Hub {
+    /// The pause between sweeps, and so the precision of stall timeouts.
+    pub const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
+
+    /// A hub with no channels or subscribers.
+    pub fn new(options: HubOptions) -> Self {
+        let hub = Self(Arc::new(Shared {
+            router: RwLock::default(),
+            budget: Budget::new(options.memory_budget),
+            permissions: options.permissions,
+            routes: RwLock::default(),
+            has_routes: false.into(),
+            census: Census::default(),
+            queue_rules: options.queue_rules,
+            decoders: options.decoders,
+            observation: OnceLock::new(),
+            watchdog: Watchdog::default(),
+            drops: Mutex::default(),
+            last_logged: Mutex::default(),
+            stopping: AtomicBool::new(false),
+        }));
+        hub.set_routes(options.routes);
+        hub
+    }
+
+    /// Starts to follow which patterns are wanted: `always`, the routes' sources, and those of every subscriber but `link`.
+    /// That one gets no dead letters from now on, since they would fill its queue in an outage.
+    pub fn track_demand(&self, link: &Subscriber, always: &[Pattern]) {
+        let (mut router, mut demand) = (self.0.router.write(), Demand::default());
+        let subscribed = router
+            .members
+            .iter()
+            .filter(|(_, member)| member.subscriber != *link)
+            .flat_map(|(_, member)| member.patterns());
+        let routes = self.routes();
+        subscribed
+            .chain(routes.iter().flat_map(|routes| routes.sources()))
+            .chain(always)
+            .for_each(|pattern| demand.add(pattern));
+        (router.table.demand, router.table.link) = (Some(demand.into()), Some(link.slot() as u32));
+    }
+
+    /// Ready with the patterns that have begun or ceased to be wanted, and which. Only the last task to ask is woken.
+    pub fn poll_demand(&self, context: &Context<'_>) -> Poll<Vec<(Pattern, bool)>> {
+        self.0.router.read().table.demand.as_ref().map_or(Poll::Pending, |demand| demand.lock().poll_changes(context))
+    }
+
+    /// Ends the subscriptions that are no longer permitted, and logs each.
+    pub fn recheck_permissions(&self) {
+        let is_denied = |subscriber: &Subscriber, pattern: &Pattern| {
+            !self.allows(&subscriber.options().identity, Action::Subscribe, [pattern.as_bytes()])
+        };
+        let ended = self.0.router.write().remove_if(is_denied);
+        for (subscriber, pattern) in ended {
+            log::warn!(
+                "{}: may no longer subscribe to {}",
+                subscriber.options().name,
+                pattern.as_bytes().escape_ascii()
+            );
+        }
+    }
+
+    /// Its totals and its channels.
+    pub fn census(&self) -> &Census {
+        &self.0.census
+    }
+
+    /// Makes a channel to publish through. `name` appears in logs and dead letters.
+    pub fn channel(&self, name: impl Into<Arc<str>>, limits: QueueLimits) -> Channel {
+        Channel::new(self.clone(), name.into(), limits, false)
+    }
+
+    /// The same for events from another broker, whose [`ROUTED_HEADER`](crate::ROUTED_HEADER) is heeded.
+    pub fn link_channel(&self, name: impl Into<Arc<str>>, limits: QueueLimits) -> Channel {
+        Channel::new(self.clone(), name.into(), limits, true)
+    }
+
+    /// Makes a subscriber, with no subscriptions yet.
+    pub fn subscriber(&self, options: SubscriberOptions) -> Inbox {
+        Inbox::new(self.0.router.write().join(|slot| Subscriber::new(self.clone(), slot, options, None)), None)
+    }
+
+    /// Makes a named subscriber, which is inactive until it is [attached](Subscriber::attach).
+    /// A stored one never blocks, and the memory budget and queue rules do not limit it.
+    pub fn named_subscriber(&self, options: SubscriberOptions, keeping: Keeping) -> Subscriber {
+        self.0.router.write().join(|slot| Subscriber::new(self.clone(), slot, options, Some(keeping)))
+    }
+
+    /// Every subscriber that can still be routed to.
+    pub fn subscribers(&self) -> Vec<Subscriber> {
+        self.0.router.read().subscribers()
+    }
+
+    /// The memory that all queues share.
+    pub fn budget(&self) -> &Budget {
+        &self.0.budget
+    }
+
+    /// Ready when there is something to sweep, which on a healthy broker is never.
+    pub fn poll_sweep_due(&self, context: &mut Context<'_>) -> Poll<()> {
+        self.0.watchdog.poll_alert(context)
+    }
+
+    /// Closes stalled subscribers, and logs recent drops.
+    pub fn sweep(&self, now: Instant) {
+        self.0.watchdog.sweep(now);
+        self.log_drops_if_due(now);
+    }
+
+    /// Refuses all further batches. What has been accepted, or is waiting, is still delivered.
+    pub fn stop_intake(&self) {
+        self.0.stopping.store(true, Relaxed);
+    }
+
+    /// Whether it has stopped taking batches.
+    pub fn is_stopping(&self) -> bool {
+        self.0.stopping.load(Relaxed)
+    }
+
+    /// Ends every subscription, leaving queued events to be taken, and logs the last drops.
+    pub fn finish(&self) {
+        let subscribers = self.subscribers();
+        // First let held channels empty, so that each of their events is queued or counted.
+        subscribers.iter().for_each(|subscriber| subscriber.set_active(false));
+        subscribers.iter().for_each(Subscriber::finish);
+        self.0.watchdog.forget_all();
+        self.log_drops();
+    }
+
+    pub(crate) fn router(&self) -> &RwLock<Router> {
+        &self.0.router
+    }
+
+    pub(crate) fn watchdog(&self) -> &Watchdog {
+        &self.0.watchdog
+    }
+
+    /// Whether `who` may perform `action` on all of `subjects`. Publishing and subscribing check this themselves.
+    #[inline]
+    pub fn allows<'a>(&self, who: &Identity, action: Action, subjects: impl IntoIterator<Item = &'a [u8]>) -> bool {
+        let permissions = self.0.permissions.as_ref();
+        permissions.is_none_or(|rules| subjects.into_iter().all(|subject| rules.allows(who, action, subject)))
+    }
+}

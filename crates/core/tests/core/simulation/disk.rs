@@ -1,0 +1,139 @@
+//! A keeper that is slow, sometimes fails, and in a crash loses all that it has not synced.
+
+use std::collections::BTreeMap;
+use std::mem::take;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bellwire_core::{Batch, Commit, Consignment, Event, Fetched, Keeper, Load, Piece, StorageError, Subscriber};
+use parking_lot::Mutex;
+
+use super::history::{Id, body_of, id_of};
+use crate::text;
+
+#[derive(Default)]
+pub struct Disk {
+    queues: Mutex<BTreeMap<u64, Queue>>,
+    unsynced: Mutex<Unsynced>,
+    fetches: Mutex<Vec<(u64, u64, usize)>>,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// The first has the number 1.
+    events: Vec<Stored>,
+    subscriber: Option<Subscriber>,
+}
+
+struct Stored {
+    subject: String,
+    id: Id,
+    is_settled: bool,
+}
+
+#[derive(Default)]
+struct Unsynced {
+    consignments: Vec<Arc<Consignment>>,
+    settled: Vec<(u64, Range<u64>)>,
+    commit: Commit,
+}
+
+impl Stored {
+    fn add_to(&self, batch: &mut Batch) {
+        batch.push(Event::new(&self.subject, &body_of(self.id))).unwrap();
+    }
+}
+
+impl Disk {
+    /// Gives `subscriber` what an earlier run left in `queue`.
+    pub fn open(&self, queue: u64, subscriber: &Subscriber) {
+        let (mut queues, mut found) = (self.queues.lock(), Batch::default());
+        let queue = queues.entry(queue).or_default();
+        queue.events.iter().filter(|event| !event.is_settled).for_each(|event| event.add_to(&mut found));
+        subscriber.stored(queue.events.len() as u64 + 1, found.load());
+        queue.subscriber = Some(subscriber.clone());
+    }
+
+    pub fn has(&self, queue: u64, id: Id) -> bool {
+        self.queues.lock()[&queue].events.iter().rev().any(|event| event.id == id)
+    }
+
+    pub fn sync(&self, outcome: Result<(), StorageError>) {
+        let Unsynced { consignments, settled, commit } = take(&mut *self.unsynced.lock());
+        let mut queues = self.queues.lock();
+        for (queue, numbers) in settled {
+            let events = &mut queues.get_mut(&queue).unwrap().events;
+            numbers.for_each(|number| events[number as usize - 1].is_settled = true);
+        }
+        for consignment in consignments {
+            if let Err(error) = outcome {
+                consignment.fail(error);
+                continue;
+            }
+            for stretch in consignment.stretches() {
+                for recipient in stretch.recipients {
+                    let Queue { events, subscriber } = queues.get_mut(&recipient.queue).unwrap();
+                    let stored = |(event, _): (Event<'_>, _)| Stored {
+                        subject: text(event.subject),
+                        id: id_of(&event),
+                        is_settled: false,
+                    };
+                    events.extend(stretch.events().map(stored));
+                    subscriber.as_ref().unwrap().stored(events.len() as u64 + 1, Load::default());
+                }
+            }
+        }
+        commit.end(outcome);
+    }
+
+    /// Answers each fetch with at most `most` events.
+    pub fn read(&self, most: usize) {
+        let fetches = take(&mut *self.fetches.lock());
+        for (id, from, bytes) in fetches {
+            let (queues, mut fetched) = (self.queues.lock(), Fetched { next: from, ..Fetched::default() });
+            for (event, number) in queues[&id].events.iter().zip(1..).skip(from as usize - 1) {
+                let index = fetched.batch.len() as u32;
+                if fetched.batch.load().bytes > bytes || fetched.batch.len() == most {
+                    break;
+                }
+                let is_this = |(queue, numbers): &(u64, Range<u64>)| *queue == id && numbers.contains(&number);
+                if !event.is_settled && !self.unsynced.lock().settled.iter().any(is_this) {
+                    event.add_to(&mut fetched.batch);
+                    fetched.pieces.push(Piece { events: index..index + 1, number, tag: 0, since: Duration::ZERO });
+                }
+                fetched.next = number + 1;
+            }
+            queues[&id].subscriber.as_ref().unwrap().fetched(from, fetched);
+        }
+    }
+
+    pub fn lose_power(&self) {
+        (*self.unsynced.lock(), *self.fetches.lock()) = Default::default();
+        self.queues.lock().values_mut().for_each(|queue| queue.subscriber = None);
+    }
+}
+
+impl Keeper for Disk {
+    fn now(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    fn append(&self, consignment: &Arc<Consignment>) -> Result<Commit, StorageError> {
+        let mut unsynced = self.unsynced.lock();
+        unsynced.consignments.push(consignment.clone());
+        Ok(unsynced.commit.clone())
+    }
+
+    fn fetch(&self, queue: u64, from: u64, bytes: usize) {
+        self.fetches.lock().push((queue, from, bytes));
+    }
+
+    fn settle(&self, queue: u64, numbers: Range<u64>) {
+        self.unsynced.lock().settled.push((queue, numbers));
+    }
+
+    fn closed(&self, _: u64) {}
+
+    fn discard(&self, _: u64) {}
+}
