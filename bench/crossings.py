@@ -47,7 +47,7 @@ def measure(shape: Shape, way_in: Wire, way_out: Wire, backlog: Path) -> Figures
         target = source if way_out.is_free else way_out.subject("out")
     if shape.filter:
         source, target = way_in.subject("in"), way_out.subject("out")
-    routes = {source: target} if source != target else {}
+    routes = [(source, target)] if source != target else []
     emitted = subscribers if way_out.key == "lwes" else 0
 
     with durable.scratch() as directory, ExitStack() as stack:

@@ -45,13 +45,14 @@ def servers() -> dict[str, Server]:
     return found
 
 
-def ask(port: int, subject: str, body: object) -> None:
+def ask(port: int, subject: str, body: object) -> dict[str, object]:
     text = json.dumps(body)
     with socket.create_connection(("127.0.0.1", port)) as connection, connection.makefile() as lines:
         connection.sendall(f"SUB me 1\r\nPUB {subject} me {len(text)}\r\n{text}\r\n".encode())
         answer = next(line for line in lines if line.startswith("{"))
     if "error" in json.loads(answer):
         raise SystemExit(answer)
+    return dict(json.loads(answer))
 
 
 @contextmanager

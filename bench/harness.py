@@ -26,6 +26,7 @@ class Options:
     rounds: int
     shapes: re.Pattern[str]
     brokers: re.Pattern[str]
+    minutes: float
 
 
 def free_port() -> int:

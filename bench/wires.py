@@ -1,7 +1,7 @@
 """The wires that crossload has ends on, and a broker's settings for them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,11 +51,11 @@ WAYS_OUT = [*WAYS_IN, Wire("Gateway", "gateway", "", 4096)]
 
 
 def settings(
-    data: Path, routes: Mapping[str, str], out: str, emitters: int, route_filter: str = "", *, is_durable: bool
+    data: Path, routes: Sequence[tuple[str, str]], out: str, emitters: int, route_filter: str = "", *, is_durable: bool
 ) -> str:
     """Every listener is on its usual port. The subject `out` is sent to so many LWES receivers."""
     extra = f", filter = '{route_filter}'" if route_filter else ""
-    routed = ", ".join(f"{{ from = '{source}', to = '{target}'{extra} }}" for source, target in routes.items())
+    routed = ", ".join(f"{{ from = '{source}', to = '{target}'{extra} }}" for source, target in routes)
     emit = ", ".join(f"{{ subject = '{out}', to = '127.0.0.1:{port}' }}" for port in EMITTED_PORTS[:emitters])
     return f"""
         routes = [{routed}]
@@ -67,5 +67,5 @@ def settings(
         corba.listen = ':2809'
         corba.gateway.durable = {json.dumps(is_durable)}
         corba.channels.in = {{}}
-        corba.channels.out = {{}}
+        corba.channels.out.proxies = 16384
     """

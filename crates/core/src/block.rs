@@ -1,6 +1,7 @@
 use std::collections::VecDeque;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -17,6 +18,8 @@ const ENCODING_OVERHEAD_BYTES: usize = 64;
 /// A published batch, shared by every queue that holds some of it and charged to the budget once.
 pub(crate) struct Block {
     batch: Batch,
+    /// Whether it has been routed to several queues.
+    is_shared: AtomicBool,
     extra: Mutex<Extra>,
 }
 
@@ -70,7 +73,7 @@ pub(crate) struct Tags {
 impl Block {
     pub(crate) fn new(mut batch: Batch, budget: &Budget) -> Arc<Self> {
         let charge = budget.charge(batch.trim() + size_of::<Self>());
-        Arc::new(Self { batch, extra: Mutex::new(Extra { charge, encodings: None }) })
+        Arc::new(Self { batch, is_shared: false.into(), extra: Mutex::new(Extra { charge, encodings: None }) })
     }
 
     /// Copies `spans` to a block of their own and renumbers them, if they are a small part of
@@ -122,6 +125,10 @@ impl Block {
         })
     }
 
+    pub(crate) fn share_among(&self, queues: usize) {
+        self.is_shared.store(queues > 1, Relaxed);
+    }
+
     /// Event `index` in the form `format`, made at most once while other queues may want it too.
     pub(crate) fn encoded<E>(
         self: &Arc<Self>,
@@ -129,6 +136,9 @@ impl Block {
         format: Format,
         encode: impl FnOnce() -> Result<Vec<u8>, E>,
     ) -> Result<Arc<[u8]>, E> {
+        if !self.is_shared.load(Relaxed) {
+            return encode().map(Arc::from);
+        }
         if let Some(cached) = &self.extra.lock().encodings
             && let Some(bytes) = cached.0.get(&(index, format))
         {

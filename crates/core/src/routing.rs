@@ -99,6 +99,7 @@ pub(crate) fn route(hub: &Hub, router: &Router, block: &Arc<Block>, source: Sour
         Source::NoticeFor(_, channel) => channel,
         Source::Broker => None,
     };
+    block.share_among(shares.used_slots.len());
     for slot in shares.used_slots.drain(..) {
         let spans = &mut shares.by_slot[slot as usize];
         let compacted = block.compact(spans, hub.budget());

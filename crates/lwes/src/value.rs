@@ -75,7 +75,9 @@ fn field_value(field: Field<'_>, is_latin_1: bool) -> Value {
     });
     match (field.kind.shape, field.kind.scalar) {
         (Shape::One, _) => items.next().unwrap_or(Value::Null),
-        (Shape::Array, Scalar::Byte) => Value::Bytes(items.filter_map(|byte| Some(byte.as_integer()? as u8)).collect()),
+        (Shape::Array, Scalar::Byte) => Value::Bytes(field.numbers().map(u8::from_be_bytes).collect()),
+        (Shape::Array, Scalar::F64) => Value::List(field.numbers().map(f64::from_be_bytes).map(Value::F64).collect()),
+        (Shape::Array, Scalar::I64) => Value::List(field.numbers().map(i64::from_be_bytes).map(Value::I64).collect()),
         _ => Value::List(items.collect()),
     }
 }

@@ -191,7 +191,6 @@ fn take_value<'a>(input: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {
     Some((tag, if tag < TEXT { input.split_off(..width(tag)) } else { take_run(input) }?))
 }
 
-#[inline]
 fn read(input: &mut &[u8], depth: usize, allowance: &mut Allowance) -> Result<Value, ValueError> {
     match take_value(input).ok_or_else(damaged)? {
         (tag @ (LIST | FIELDS), parts) => read_parts(tag, parts, depth, allowance),
@@ -199,7 +198,6 @@ fn read(input: &mut &[u8], depth: usize, allowance: &mut Allowance) -> Result<Va
     }
 }
 
-#[inline]
 fn read_scalar(tag: u8, bytes: &[u8]) -> Option<Value> {
     let (two, four, eight) = (|| bytes.try_into().ok(), || bytes.try_into().ok(), || bytes.try_into().ok());
     let text = || str::from_utf8(bytes).ok().map(Value::from);
@@ -236,7 +234,11 @@ fn read_parts(tag: u8, mut parts: &[u8], depth: usize, allowance: &mut Allowance
     let (mut items, mut fields) = (Vec::new(), Vec::new());
     while !parts.is_empty() {
         allowance.spend(1, 0)?;
-        if tag == LIST {
+        if let (LIST, Some(([F64, bytes @ ..], rest))) = (tag, parts.split_first_chunk::<9>()) {
+            // Long lists are mostly of these, which are made in their places.
+            items.push(Value::F64(f64::from_le_bytes(*bytes)));
+            parts = rest;
+        } else if tag == LIST {
             items.push(read(&mut parts, depth, allowance).map_err(|error| error.at_index(items.len()))?);
         } else {
             let name = take_run(&mut parts).and_then(|name| str::from_utf8(name).ok()).ok_or_else(damaged)?;

@@ -51,6 +51,10 @@ fn value(next: u8, lexer: &mut SliceLexer<'_>, depth: usize, parser: &mut Parser
     let deeper =
         || depth.checked_sub(1).ok_or_else(|| Failure::Limit(ValueError::new("the JSON is nested too deeply")));
     Ok(match next {
+        b'0'..=b'9' | b'-' if let Some(number) = short_number(lexer) => match number {
+            (digits, 0) => Value::I64(digits),
+            (digits, places) => Value::F64(scaled(digits, places)),
+        },
         b'0'..=b'9' | b'-' => {
             let (text, parts) = lexer.num_string().validated()?;
             number(text, parts.is_int(), parser.typed)
@@ -59,7 +63,13 @@ fn value(next: u8, lexer: &mut SliceLexer<'_>, depth: usize, parser: &mut Parser
         b'[' => {
             let (mut items, depth) = (Vec::new(), deeper()?);
             lexer.discarded().seq(b']', Lex::ws_peek, |next, lexer| {
-                value(next, lexer, depth, parser).map(|item| items.push(item))
+                // Long lists are mostly of numbers, and those are made in their places.
+                match short_number(lexer) {
+                    Some((digits, 0)) => items.push(Value::I64(digits)),
+                    Some((digits, places)) => items.push(Value::F64(scaled(digits, places))),
+                    None => return value(next, lexer, depth, parser).map(|item| items.push(item)),
+                }
+                parser.allowance.spend(1, 0).map_err(Failure::Limit)
             })?;
             Value::List(items)
         }
@@ -99,7 +109,36 @@ fn plain_length(bytes: &[u8]) -> usize {
     passed + bytes[passed..].iter().take_while(|byte| !matches!(byte, ..b' ' | b'"' | b'\\')).count()
 }
 
-#[inline]
+/// Takes a number that has few digits and no exponent, in one pass. It gives the digits, and how many follow the point.
+#[inline(always)]
+fn short_number(lexer: &mut SliceLexer<'_>) -> Option<(i64, usize)> {
+    let mut rest = lexer.as_slice();
+    let is_negative = rest.strip_prefix(b"-").map(|unsigned| rest = unsigned).is_some();
+    let (starts_with_zero, mut digits) = (rest.first() == Some(&b'0'), 0_i64);
+    let mut take_digits = |rest: &mut &[u8]| {
+        let before = rest.len();
+        while let [digit @ b'0'..=b'9', after @ ..] = *rest {
+            (digits, *rest) = (digits.wrapping_mul(10).wrapping_add((digit - b'0').into()), after);
+        }
+        Some(before - rest.len()).filter(|&count| count > 0)
+    };
+    let whole = take_digits(&mut rest).filter(|&count| count == 1 || !starts_with_zero)?;
+    let places =
+        rest.strip_prefix(b".").map(|fraction| rest = fraction).map_or(Some(0), |()| take_digits(&mut rest))?;
+    if whole + places > SURE_DIGITS || matches!(rest, [b'e' | b'E', ..]) || is_negative && digits == 0 {
+        return None;
+    }
+    *lexer = SliceLexer::new(rest);
+    Some((if is_negative { -digits } else { digits }, places))
+}
+
+/// Both operands are exact, so the quotient is the nearest double.
+#[inline(always)]
+fn scaled(digits: i64, places: usize) -> f64 {
+    const POWERS: [f64; SURE_DIGITS] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14];
+    digits as f64 / POWERS[places]
+}
+
 fn number(text: &str, is_integer: bool, typed: bool) -> Value {
     let exact = match is_integer {
         true => text.parse().map(Value::I64).or_else(|_| text.parse().map(Value::U64)).ok(),
@@ -116,12 +155,7 @@ fn significant_digits(text: &str) -> impl Iterator<Item = u8> + Clone {
 
 /// Whether `text` is the shortest way to write `double`, or with `any_length` a way, and not a
 /// number that was rounded to get it.
-#[inline]
 pub(super) fn stands_for(text: &str, double: f64, any_length: bool) -> bool {
-    text.len() <= SURE_DIGITS && double.is_normal() || has_digits_of(text, double, any_length)
-}
-
-fn has_digits_of(text: &str, double: f64, any_length: bool) -> bool {
     let digits = significant_digits(text);
     match digits.clone().count() {
         0 => true,

@@ -63,6 +63,28 @@ fn a_byte_that_needs_an_escape_is_found_wherever_it_is() {
 }
 
 #[test]
+fn short_numbers_are_read_as_the_standard_library_reads_them() {
+    let mut random = Rng::with_seed(1);
+    for _ in 0..20_000 {
+        let (sign, whole) = (["", "-"][random.usize(..2)], random.u64(..) % 10_u64.pow(random.u32(..9)));
+        let fraction: String = (0..random.usize(..8)).map(|_| random.digit(10)).collect();
+        let text = format!("{sign}{whole}.{fraction}").trim_end_matches('.').to_owned();
+        let expected = text.parse().map_or_else(|_| Value::F64(text.parse().unwrap()), Value::I64);
+        let read = Value::from_json(format!(r#"[{text},{{"a":{text}}}]"#).as_bytes()).unwrap();
+        assert_eq!(
+            format!("{read:?}"),
+            format!("{:?}", Value::List(vec![expected.clone(), Value::fields([("a", expected)])]))
+        );
+    }
+    for text in ["01", "-", "1.", ".5", "-.5", "1.2.3", "1e", "00.5", "--1", "1 2"] {
+        assert!(
+            Value::from_json(text.as_bytes()).is_err() && Value::from_json(format!("[{text}]").as_bytes()).is_err(),
+            "{text}"
+        );
+    }
+}
+
+#[test]
 fn the_binary_form_restores_any_value_and_replaces_one_field_in_place() {
     for seed in 0..5_000 {
         let random = &mut Rng::with_seed(seed);

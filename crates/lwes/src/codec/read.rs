@@ -148,6 +148,11 @@ impl<'a> Field<'a> {
         if self.kind.shape == Shape::One { Item::read(self.kind.scalar, &mut { self.value }) } else { None }
     }
 
+    /// The items of an array of numbers that have `N` bytes each.
+    pub(crate) fn numbers<const N: usize>(&self) -> impl Iterator<Item = [u8; N]> {
+        self.items().rest.as_chunks().0.iter().copied()
+    }
+
     /// Its one item, or an array's elements. Only a nullable array has any that are `None`.
     #[inline]
     pub fn items(&self) -> Items<'a> {
