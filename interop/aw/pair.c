@@ -10,6 +10,7 @@ static void set(BrokerEvent event, const char *kind, char *text) {
   else if (!strcmp(kind, "f32")) OK(awSetFloatField(event, "v", strtof(text, NULL)));
   else if (!strcmp(kind, "f64")) OK(awSetDoubleField(event, "v", strtod(text, NULL)));
   else if (!strcmp(kind, "text")) OK(awSetStringField(event, "v", text));
+  else if (!strcmp(kind, "bytes")) OK(awSetByteSeqField(event, "v", 0, 0, 2, "\0\xFF"));
   else if (sscanf(text, "%d,%d", pair, pair + 1) == 2) OK(awSetIntegerSeqField(event, "v", 0, 0, 2, pair));
   else OK(awSetLongFieldNative(event, "v", atoll(text)));
 }
@@ -23,7 +24,10 @@ static void print(BrokerEvent event, const char *kind) {
   else if (!strcmp(kind, "f32")) OK(awGetFloatField(event, "v", &v.single)), printf("%.9g\n", v.single);
   else if (!strcmp(kind, "f64")) OK(awGetDoubleField(event, "v", &v.real)), printf("%.17g\n", v.real);
   else if (!strcmp(kind, "text")) OK(awGetStringField(event, "v", &v.text)), puts(v.text), free(v.text);
-  else if (!strcmp(kind, "list")) {
+  else if (!strcmp(kind, "bytes")) {
+    OK(awGetByteSeqField(event, "v", 0, 2, &count, &v.text));
+    printf("%hhu,%hhu\n", (unsigned char)v.text[0], (unsigned char)v.text[1]), free(v.text);
+  } else if (!strcmp(kind, "list")) {
     OK(awGetIntegerSeqField(event, "v", 0, 2, &count, &v.pair));
     printf("%d,%d\n", v.pair[0], v.pair[1]), free(v.pair);
   } else if (!awGetLongFieldNative(event, "v", &v.whole)) printf("%lld\n", (long long)v.whole);

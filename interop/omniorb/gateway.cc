@@ -45,10 +45,12 @@ static void print(std::ostream &out, const CORBA::Any &any) {
   const Msg none{}, *msg = &none;
   CORBA::Boolean flag = false;
   CORBA::Octet octet = 0;
+  CORBA::Char letter = 0;
   CORBA::TypeCode_var type = any.type();
   if (type->equal(_tc_Msg) && (any >>= msg)) return print(out, *msg);
   if (any >>= CORBA::Any::to_boolean(flag)) out << "boolean:" << flag;
   else if (any >>= CORBA::Any::to_octet(octet)) out << "octet:" << +octet;
+  else if (any >>= CORBA::Any::to_char(letter)) out << "char:" << letter;
   else if (!(scalar<const char *>(out, any, "string") || scalar<CORBA::Short>(out, any, "short") ||
              scalar<CORBA::UShort>(out, any, "ushort") || scalar<CORBA::Long>(out, any, "long") ||
              scalar<CORBA::ULong>(out, any, "ulong") || scalar<CORBA::LongLong>(out, any, "longlong") ||

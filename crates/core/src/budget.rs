@@ -1,9 +1,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Poll};
+
+use crate::bell::Bell;
 
 /// A backlog may be this many times the memory still free. So one alone can use 16/17 of the
 /// budget, and as more compete, the largest is always the first to be refused.
 const SHARE_OF_FREE: usize = 16;
+/// Less than this is not worth giving back to the system.
+const TIDE_BYTES_MIN: usize = 1 << 20;
 
 /// A number of bytes shared by many holders, with Choudhury and Hahne's dynamic threshold: no
 /// holder is compared with another, yet the largest is the first to count as full.
@@ -14,12 +19,15 @@ pub struct Budget(Arc<Account>);
 struct Account {
     limit: usize,
     used: AtomicUsize,
+    /// About the most that has been used since the last ebb.
+    tide: AtomicUsize,
+    ebb: Bell,
 }
 
 impl Budget {
     /// A budget of `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        Self(Arc::new(Account { limit, used: AtomicUsize::new(0) }))
+        Self(Arc::new(Account { limit, used: 0.into(), tide: 0.into(), ebb: Bell::default() }))
     }
 
     /// All the bytes that there are.
@@ -40,6 +48,11 @@ impl Budget {
     /// The most that one holder may have at present.
     pub fn allowance(&self) -> usize {
         self.0.limit.saturating_sub(self.used()).saturating_mul(SHARE_OF_FREE)
+    }
+
+    /// Ready once most of what was in use has been freed. Only the last task to ask is woken.
+    pub fn poll_ebb(&self, context: &mut Context<'_>) -> Poll<()> {
+        self.0.ebb.poll(context)
     }
 
     /// Counts `bytes` as used until the charge is changed or dropped.
@@ -66,8 +79,16 @@ impl Charge {
     /// Changes the amount.
     pub fn set(&mut self, bytes: usize) {
         if bytes != self.bytes {
-            self.budget.0.used.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
-            self.bytes = bytes;
+            let (account, change) = (&self.budget.0, bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes)));
+            let (used, tide) =
+                (account.used.fetch_add(change, Relaxed).wrapping_add(change), account.tide.load(Relaxed));
+            let has_ebbed = tide >= TIDE_BYTES_MIN && used < tide / 4;
+            if used > tide || has_ebbed {
+                account.tide.store(used, Relaxed);
+            }
+            if has_ebbed {
+                account.ebb.ring();
+            }
         }
     }
 

@@ -13,6 +13,7 @@
 
 mod access;
 mod batch;
+mod bell;
 mod block;
 mod budget;
 mod census;

@@ -1,21 +1,17 @@
-use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use crate::subscriber::remember;
+use crate::bell::Bell;
 use crate::{DropReason, Subscriber};
 
 /// Closes subscribers that hold up a channel and make no progress. It looks only at those that
 /// hold one, so a broker with none needs no timer.
 #[derive(Default)]
-pub(crate) struct Watchdog(Mutex<State>);
-
-#[derive(Default)]
-struct State {
-    watched: Vec<Watched>,
-    alerted: bool,
-    waker: Option<Waker>,
+pub(crate) struct Watchdog {
+    watched: Mutex<Vec<Watched>>,
+    /// Asks for a sweep.
+    pub(crate) alert: Bell,
 }
 
 struct Watched {
@@ -26,33 +22,17 @@ struct Watched {
 
 impl Watchdog {
     pub(crate) fn watch(&self, subscriber: Subscriber) {
-        self.0.lock().watched.push(Watched { subscriber, seen: None });
-        self.alert();
+        self.watched.lock().push(Watched { subscriber, seen: None });
+        self.alert.ring();
     }
 
     /// Breaks the cycle from the hub through its watched subscribers back to the hub.
     pub(crate) fn forget_all(&self) {
-        let _watched = std::mem::take(&mut self.0.lock().watched);
-    }
-
-    /// Asks for a sweep.
-    pub(crate) fn alert(&self) {
-        let mut state = self.0.lock();
-        state.alerted = true;
-        state.waker.take().into_iter().for_each(Waker::wake);
-    }
-
-    pub(crate) fn poll_alert(&self, context: &mut Context<'_>) -> Poll<()> {
-        let mut state = self.0.lock();
-        if std::mem::take(&mut state.alerted) {
-            return Poll::Ready(());
-        }
-        remember(&mut state.waker, context);
-        Poll::Pending
+        let _watched = std::mem::take(&mut *self.watched.lock());
     }
 
     pub(crate) fn sweep(&self, now: Instant) {
-        let mut watched = std::mem::take(&mut self.0.lock().watched);
+        let mut watched = std::mem::take(&mut *self.watched.lock());
         watched.retain_mut(|Watched { subscriber, seen }| {
             let Some(progress) = subscriber.progress_while_blocking() else {
                 return false;
@@ -67,8 +47,9 @@ impl Watchdog {
             }
             !stalled
         });
-        let mut state = self.0.lock();
-        state.watched.append(&mut watched);
-        state.alerted |= !state.watched.is_empty();
+        if !watched.is_empty() {
+            self.watched.lock().append(&mut watched);
+            self.alert.ring();
+        }
     }
 }

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 
 use crate::status::Watch;
-use crate::{Access, CallbackRule, Quota, outbox, poller};
+use crate::{Access, CallbackRule, Quota, heap, outbox, poller};
 
 /// How the shell is set up.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,7 +66,7 @@ pub struct Workers(Vec<(oneshot::Sender<()>, JoinHandle<()>)>);
 impl Shell {
     /// Starts the worker threads, and has them sweep `hub`.
     pub fn start(hub: Hub, access: Arc<Access>, options: ShellOptions) -> io::Result<(Self, Workers)> {
-        keep_freed_batches();
+        heap::keep_freed_batches();
         let mut workers = Workers(Vec::new());
         let runtimes = (0..options.threads.get()).map(|_| workers.add(options.io_uring)).collect::<io::Result<_>>()?;
         let shell = Self(Arc::new(Shared {
@@ -80,6 +80,8 @@ impl Shell {
             started: Instant::now(),
             watch: Mutex::default(),
         }));
+        let budget = hub.budget().clone();
+        shell.spawn(move || heap::trim_after_backlogs(budget));
         shell.spawn(async move || {
             loop {
                 poll_fn(|context| hub.poll_sweep_due(context)).await;
@@ -134,13 +136,6 @@ impl Shell {
     pub fn connections(&self) -> &Quota {
         &self.0.connections
     }
-}
-
-/// By default glibc gives the kernel back any 128 KiB that is freed, so each batch would fault its
-/// pages in again, which can halve throughput. Freeing one larger block raises that threshold to
-/// twice its size; see M_MMAP_THRESHOLD in mallopt(3).
-fn keep_freed_batches() {
-    drop(std::hint::black_box(Vec::<u8>::with_capacity(2 << 20)));
 }
 
 type Task = std::pin::Pin<Box<dyn Future<Output = ()>>>;

@@ -17,6 +17,7 @@ pub(crate) const NAME: &str = "state";
 const NEXT_NAME: &str = "state.next";
 const SPARE_BYTES_MIN: u64 = 32 << 10;
 const MAGIC: &[u8] = b"Bellwire store\n";
+const FIELDS_BYTES: usize = 16;
 pub(crate) const VERSION: u32 = 1;
 
 pub(crate) enum Unreadable {
@@ -25,18 +26,18 @@ pub(crate) enum Unreadable {
 }
 
 pub(crate) fn encode(catalog: &Catalog) -> io::Result<Vec<u8>> {
-    let body = postcard::to_allocvec(catalog).map_err(io::Error::other)?;
-    let mut file = MAGIC.to_vec();
-    file.put_u32_le(VERSION);
-    file.put_u32_le(crc32fast::hash(&body));
-    file.put_u64_le(body.len() as u64);
-    file.extend(body);
+    let head = [MAGIC, &[0; FIELDS_BYTES]].concat();
+    let mut file = postcard::to_extend(catalog, head).map_err(io::Error::other)?;
+    let (mut fields, body) = file[MAGIC.len()..].split_at_mut(FIELDS_BYTES);
+    fields.put_u32_le(VERSION);
+    fields.put_u32_le(crc32fast::hash(body));
+    fields.put_u64_le(body.len() as u64);
     Ok(file)
 }
 
 pub(crate) fn decode(file: &[u8]) -> Result<Catalog, Unreadable> {
     let mut rest = file.strip_prefix(MAGIC).ok_or(Unreadable::Damaged)?;
-    let mut fields = rest.split_off(..16).ok_or(Unreadable::Damaged)?;
+    let mut fields = rest.split_off(..FIELDS_BYTES).ok_or(Unreadable::Damaged)?;
     let (version, checksum, length) = (fields.get_u32_le(), fields.get_u32_le(), fields.get_u64_le());
     if version != VERSION {
         return Err(Unreadable::Version(version));

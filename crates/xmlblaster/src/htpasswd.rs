@@ -31,7 +31,7 @@ pub(crate) struct Rights {
 pub(crate) fn read(path: &Path) -> io::Result<Vec<Entry>> {
     let text = std::fs::read_to_string(path)
         .map_err(|error| io::Error::new(error.kind(), format!("cannot read {}: {error}", path.display())))?;
-    let lines = text.trim_start_matches('\u{FEFF}').lines().map(str::trim).zip(1..);
+    let lines = text.trim_start_matches('\u{FEFF}').lines().flat_map(|line| line.split('\r')).map(str::trim).zip(1..);
     let entry = |(line, number)| {
         entry(line).map_err(|cause| io::Error::other(format!("{}, line {number}: {cause}", path.display())))
     };
@@ -175,7 +175,7 @@ mod tests {
             );
         }
         assert!(!verify(&file, "stranger", "secret"));
-        assert!(verify(&entries("a:{SHA}x\n*:").unwrap(), "stranger", "anything"));
+        assert!(verify(&entries("a:{SHA}x\r*:").unwrap(), "stranger", "anything"));
     }
 
     #[test]

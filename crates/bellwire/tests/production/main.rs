@@ -6,9 +6,13 @@ mod access;
 #[allow(dead_code, reason = "xmlBlaster's own tests use the rest")]
 #[path = "../xmlblaster/client.rs"]
 mod blaster;
+#[path = "../corba/by_hand.rs"]
+mod by_hand;
 mod cluster;
 mod commands;
 mod http;
+mod limits;
+mod manual;
 mod status;
 #[path = "../support/mod.rs"]
 mod support;

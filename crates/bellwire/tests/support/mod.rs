@@ -145,6 +145,15 @@ pub const OUTWARD_ADDRESS: &str = "192.0.2.1";
 
 /// Runs the calling test again in a new network namespace, and only there runs `test`.
 pub fn in_own_network(test: impl FnOnce()) {
+    apart(&[], test);
+}
+
+/// The same, with its own mounts and processes too, so that no daemon outlives it.
+pub fn in_own_machine(test: impl FnOnce()) {
+    apart(&["--pid", "--fork", "--kill-child", "--mount-proc"], test);
+}
+
+fn apart(more: &[&str], test: impl FnOnce()) {
     const MARK: &str = "BELLWIRE_TEST_HAS_OWN_NETWORK";
     if std::env::var_os(MARK).is_some() {
         return test();
@@ -154,7 +163,10 @@ pub fn in_own_network(test: impl FnOnce()) {
          && ip route add 224.0.0.0/4 dev lo src 127.0.0.1 && exec \"$@\""
     );
     let mut command = Command::new("unshare");
-    command.args(["--map-root-user", "--net", "sh", "-c", &script, "sh"]).arg(std::env::current_exe().unwrap());
+    command
+        .args(more)
+        .args(["--map-root-user", "--net", "sh", "-c", &script, "sh"])
+        .arg(std::env::current_exe().unwrap());
     command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]).env(MARK, "1");
     assert!(output_of(&mut command).contains(" 1 passed"));
 }

@@ -14,7 +14,7 @@ pub(super) type ContextId = u128;
 pub(super) const ROOT: ContextId = 0;
 
 const COMPONENT_BYTES_MAX: usize = 4096;
-const BYTES_MAX: usize = 128 << 20;
+const BYTES_MAX: usize = 256 << 20;
 const FULL: Exception = Exception::because("IMP_LIMIT", "the naming service has too many bindings");
 
 /// This is part of the store's format, as is [`Note`].
@@ -55,10 +55,11 @@ impl Target {
     }
 }
 
+/// The store has a copy of a binding, under a key that repeats its name.
 fn bytes_of(component: &Component, target: &Target) -> usize {
     let reference =
         if let Target::Object(reference) | Target::Foreign(reference) = target { reference.len() } else { 0 };
-    component.id.len() + component.kind.len() + reference
+    3 * (component.id.len() + component.kind.len()) + 2 * reference
 }
 
 fn key_of(context: ContextId, Component { id, kind }: &Component) -> Vec<u8> {

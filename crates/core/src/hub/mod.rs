@@ -174,7 +174,7 @@ impl Hub {
 
     /// Ready when there is something to sweep, which on a healthy broker is never.
     pub fn poll_sweep_due(&self, context: &mut Context<'_>) -> Poll<()> {
-        self.0.watchdog.poll_alert(context)
+        self.0.watchdog.alert.poll(context)
     }
 
     /// Closes stalled subscribers, and logs recent drops.

@@ -257,3 +257,16 @@ fn a_subscriber_that_comes_and_goes_and_takes_nothing_stays_bounded() {
     assert!((0..4).all(|_| accepted(&channel, "a", "x")));
     assert_eq!(bodies(&mut inbox).len(), 4, "it blocks again");
 }
+
+#[test]
+fn the_budget_tells_once_when_a_backlog_has_gone() {
+    let hub = Hub::new(HubOptions::default());
+    let (channel, mut inbox) =
+        (hub.channel("main", QueueLimits::default()), subscribe(&hub, "a", QueueLimits::default()));
+    for (events, ebbs) in [(5, 0), (2000, 1), (5, 0)] {
+        assert!((0..events).all(|_| accepted(&channel, "a", &"x".repeat(1000))));
+        assert!(hub.budget().poll_ebb(&mut context()).is_pending());
+        assert_eq!(bodies(&mut inbox).len(), events);
+        assert_eq!((0..3).filter(|_| hub.budget().poll_ebb(&mut context()).is_ready()).count(), ebbs);
+    }
+}

@@ -110,3 +110,20 @@ fn a_backlog_stays_on_disk() {
     drop(inbox);
     assert_eq!(rig.hub.budget().used(), 0);
 }
+
+#[test]
+fn events_are_refused_while_too_many_wait_for_the_disk() {
+    let disk = FaultyDisk::new();
+    let rig = Rig::on(&disk);
+    rig.durable("q", &["a"]);
+    let (mut stuck, mut context) = (disk.state(), std::task::Context::from_waker(std::task::Waker::noop()));
+    let mut answer =
+        |body: &[u8]| std::pin::pin!(rig.send(Batch::of(Event::new("a", body)).unwrap())).poll(&mut context);
+    let body = vec![0; 8 << 20];
+    let waiting = std::iter::repeat_with(|| answer(&body)).take(100).take_while(|answer| answer.is_pending()).count();
+    // The writer has taken some of them, and is stuck on those.
+    assert!((24..=48).contains(&waiting), "{waiting}");
+    stuck.power_left = Some(0);
+    drop(stuck);
+    assert!(rig.hub.dropped().get(DropReason::NotStored) > 0);
+}
