@@ -40,5 +40,7 @@ def heat_maps(tables: Mapping[str, Table]) -> str:
         parts += heat_map(title, table, top)
         top += (len({row for row, _ in table}) + 3) * HEIGHT - 10
     size = f'width="{MARGIN + 8 * WIDTH + 6}" height="{top}"'
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="11" text-anchor="middle">'
+    head = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="11" text-anchor="middle">'
+    )
     return "\n".join([head, f'<rect {size} fill="white"/>', *parts, "</svg>\n"])

@@ -45,7 +45,7 @@ class Crowd:
         self.running: list[Client] = []
         self.unlucky: list[Client] = []
         self.faults: Counter[str] = Counter()
-        stack.callback(lambda: [self.kill(client) for client in list(self.running)])
+        stack.callback(self.kill_all)
 
         self.receivers = {wire.name: 1 if wire.key == "lwes" else next(self.ids) for wire in RECEIVERS}
         ends = [wire.receiver(out_subject(wire), self.receivers[wire.name]) for wire in RECEIVERS]
@@ -73,6 +73,10 @@ class Crowd:
         client.kill()
         client.communicate()
         self.running.remove(client)
+
+    def kill_all(self) -> None:
+        while self.running:
+            self.kill(self.running[-1])
 
     def upset(self) -> None:
         choice = random.random()

@@ -49,10 +49,12 @@ Send corba_sender(const std::string &name, const Content &content) {
 void corba_receiver(const std::string &name, Take take) {
   struct Consumer : POA_CosEventComm::PushConsumer {
     Take take;
+    const Reading no_reading{};
+    const CosNotification::PropertySeq no_fields;
     explicit Consumer(Take taker) : take(taker) {}
     void push(const CORBA::Any &any) override {
-      const Reading *reading;
-      const CosNotification::PropertySeq *fields;
+      const Reading *reading = &no_reading;
+      const CosNotification::PropertySeq *fields = &no_fields;
       if (any >>= reading) take(reading->n, reading->from);
       else if (any >>= fields) take_fields((*fields)[0].value, (*fields)[1].value, take);
       else fail("an any is of another type");

@@ -81,6 +81,7 @@ impl Reader {
     }
 
     fn enter(&mut self, line: &str) {
+        eprintln!("{line}");
         let is = |kinds: &[&str]| kinds.iter().any(|kind| line.contains(kind));
         if let Some((_, file, form)) = BUILDS.iter().find(|(start, ..)| line.starts_with(start)) {
             return assert!(std::fs::read_to_string(checkout(file)).unwrap().contains(form), "{file} lacks {form}");
@@ -129,7 +130,7 @@ fn every_command_runs() {
             let mut reader = Reader { directory: furnished(), broker: None, listener: None };
             symlink(subscriber.get_program(), reader.directory.path().join("subscriber")).unwrap();
             for block in blocks(page) {
-                block.into_iter().inspect(|line| eprintln!("{line}")).for_each(|line| reader.enter(line));
+                block.into_iter().for_each(|line| reader.enter(line));
                 stop(reader.listener.take());
             }
             stop(reader.broker.take());

@@ -25,7 +25,7 @@ pub(super) fn run(hub: &Hub, mut inbox: Inbox, mut emitter: Emitter, emission: &
                 _ => {
                     let convert = || datagram(hub, &event, emission, &mut builder);
                     let shared = delivery.encoded(Format { variant: form, ..FORMAT }, convert);
-                    emitter.queue(&*shared.map_err(|error| error.to_string())?)
+                    emitter.queue(&shared.map_err(|error| error.to_string())?)
                 }
             };
             queued.map_err(|error| error.to_string())

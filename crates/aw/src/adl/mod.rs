@@ -1,11 +1,12 @@
-//! Reads and writes `.adl` files.
+//! Reads `.adl` files.
 //!
 //! ```text
 //! eventtype Shop::Order { storageType = Guaranteed; int qty; struct { string sku; } lines[]; }
 //! clientgroup "tills" { lifeCycle = ExplicitDestroy; canPublish = { Shop::Order }; }
 //! ```
 
-use std::fmt;
+mod write;
+
 use std::time::Duration;
 
 use bellwire_core::SourceError;
@@ -226,46 +227,6 @@ impl<'a> Parser<'a> {
         }
         Ok(types)
     }
-}
-
-/// As an `.adl` file.
-impl fmt::Display for Definitions {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let word = |choices: &[(&'static str, bool)], choice| choices[usize::from(choice)].0;
-        for (name, known) in &self.types {
-            let (storage, seconds) = (word(&STORAGE, known.guaranteed), known.time_to_live.as_millis().div_ceil(1000));
-            write!(formatter, "eventtype {name} {{ storageType = {storage}; timeToLive = {seconds};")?;
-            write_members(&known.fields, formatter)?;
-        }
-        for (name, Group { explicit_destroy, guaranteed, publish, subscribe }) in &self.groups {
-            writeln!(
-                formatter,
-                "clientgroup \"{}\" {{ lifeCycle = {}; storageType = {}; canPublish = {{ {} }}; canSubscribe = {{ {} }}; }}",
-                name.replace('"', "\\\""),
-                word(&LIFE_CYCLES, *explicit_destroy),
-                word(&STORAGE, *guaranteed),
-                publish.join(", "),
-                subscribe.join(", "),
-            )?;
-        }
-        Ok(())
-    }
-}
-
-/// With the brace that ends them.
-fn write_members(shape: &Shape, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-    for (name, member) in if let Shape::Struct(members) = shape { &members[..] } else { &[] } {
-        let (mut inner, mut brackets) = (member, String::new());
-        while let Shape::Sequence(item) = inner {
-            (inner, brackets) = (item, brackets + "[]");
-        }
-        match inner {
-            Shape::Scalar(scalar) => write!(formatter, " {}", scalar.name())?,
-            _ => formatter.write_str(" struct {").and_then(|()| write_members(inner, formatter))?,
-        }
-        write!(formatter, " {name}{brackets};")?;
-    }
-    formatter.write_str(" }\n")
 }
 
 #[cfg(test)]

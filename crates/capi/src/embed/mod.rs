@@ -1,5 +1,7 @@
 //! The functions of `bellwire.h`.
 
+mod driver;
+
 use std::cell::{Cell, RefCell};
 use std::ffi::{CString, OsStr, c_char, c_int, c_uint};
 use std::os::unix::ffi::OsStrExt;
@@ -9,12 +11,11 @@ use std::thread::JoinHandle;
 
 use bellwire_core::filter::Filter;
 use bellwire_core::subject::Pattern;
-use bellwire_core::{
-    Call, CallbackDriver, Delivery, Hub, Json, Outcome, Parcel, RetryPolicy, Subscriber, Subscription, deliver,
-};
+use bellwire_core::{RetryPolicy, Subscriber, Subscription, deliver};
 use bellwire_net::Alarm;
 use broker::{Broker, Config, DropReason, Overflow, Publisher, SubscriberOptions};
 
+use self::driver::Driver;
 use crate::ffi::{Array, Data, Text, guard, kept_string};
 use crate::handles::{Handle, Table};
 
@@ -73,52 +74,6 @@ struct Functions {
 }
 
 type Handler = extern "C" fn(event: &Event, data: Data);
-
-struct Driver {
-    hub: Hub,
-    deliver: Box<dyn Fn(&Event) -> c_int + Send>,
-    ping: Box<dyn Fn() -> c_int + Send>,
-    /// The subject and the body, each ended by NUL.
-    buffer: Vec<u8>,
-}
-
-fn outcome_of(answer: c_int) -> Outcome {
-    match answer {
-        0 => Outcome::Delivered,
-        2 => Outcome::RefusedFirst("the driver refused it".into()),
-        3 => Outcome::Gone("the driver says that it has gone".into()),
-        _ => Outcome::Unavailable("the driver asked to try again".into()),
-    }
-}
-
-impl Driver {
-    fn call(&mut self, delivery: &Delivery<'_>) -> Outcome {
-        let event = delivery.event();
-        self.buffer.clear();
-        self.buffer.extend(event.subject.iter().chain(&[0]));
-        match self.hub.json_of(delivery) {
-            Ok(json) => self.buffer.extend_from_slice(json.as_ref().map_or(event.body, Json::text)),
-            Err(error) => return Outcome::RefusedFirst(error.to_string().into()),
-        }
-        self.buffer.push(0);
-        let body = &self.buffer[event.subject.len() + 1..];
-        outcome_of((self.deliver)(&Event {
-            subject: self.buffer.as_ptr().cast(),
-            body: body.as_ptr(),
-            size: body.len() - 1,
-        }))
-    }
-}
-
-impl CallbackDriver for Driver {
-    fn deliver<'a>(&'a mut self, parcel: Parcel<'a>) -> Call<'a> {
-        Box::pin(std::future::ready(parcel.first().map_or(Outcome::Delivered, |first| self.call(&first))))
-    }
-
-    fn ping(&mut self) -> Call<'_> {
-        Box::pin(std::future::ready(outcome_of((self.ping)())))
-    }
-}
 
 /// What `call` returns, or else `failure`, with the cause kept for `bellwire_error`.
 fn run<T>(failure: T, call: impl FnOnce() -> Fallible<T>) -> T {

@@ -1,4 +1,7 @@
-//! What a client's operations do.
+//! A client's operations, and how its messages are published.
+
+mod control;
+mod requests;
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
@@ -7,31 +10,21 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bellwire_core::subject;
-use bellwire_core::value::{Value, binary};
+use bellwire_core::value::binary;
 use bellwire_core::{
-    Action, Admission, Batch, Channel, Charge, DropReason, Event, Format, Identity, Refusal, SubscribeError,
-    Subscriber, Ticket,
+    Action, Admission, Batch, Channel, Charge, DropReason, Event, Format, Identity, Refusal, Subscriber, Ticket,
 };
-use bellwire_net::STATUS_SUBJECT;
 use bellwire_store::{Named, Published};
 
-use crate::claims::{CLAIM_SUBJECT, Claims};
-use crate::codec::{BELLWIRE_FIELD, BINARY_FIELD, ClientOp, Frame, Violation, headers};
+use crate::claims::Claims;
+use crate::codec::{ClientOp, Frame, Violation, headers};
 use crate::confirmations::{Confirmations, Pending};
 use crate::connection::End;
-use crate::durable::{self, Answer, Feed};
-use crate::filters;
 use crate::outbound::Outbound;
-use crate::service::{DEFINITIONS_SUBJECT, Server};
+use crate::service::Server;
 
 /// Reading pauses while this much waits for room in the connection's channel, or for the disk.
 const WAITING_BYTES_MAX: usize = 1 << 20;
-/// Answers can be far larger than their requests, so past this the rest of one read is refused.
-const UNCONFIRMED_BYTES_MAX: usize = 32 << 20;
-/// The most durable subscribers that one connection may be attached to.
-const FEEDS_MAX: usize = 1024;
-const TOO_MANY_SUBSCRIPTIONS: &str = "-ERR 'maximum subscriptions exceeded'\r\n";
-
 pub(crate) struct Inbound {
     server: Arc<Server>,
     identity: Identity,
@@ -174,59 +167,6 @@ impl Inbound {
         !subject::is_brokers_own(frame.subject) || !self.serve(frame, outbound)
     }
 
-    /// Acts on a message if it is for the broker itself, and returns whether it was.
-    fn serve(&mut self, frame: &Frame<'_>, outbound: &mut Outbound) -> bool {
-        let &Frame { subject, reply, body, .. } = frame;
-        let answer = if let Some(rest) = subject.strip_prefix(durable::ACK_PREFIX.as_bytes()) {
-            // What the client published before it acknowledged then reaches the disk no later.
-            self.publish_batch(outbound);
-            let awaited = durable::acknowledge(&self.server, &self.identity, rest, body, &mut self.acknowledged);
-            self.has_acknowledged |= awaited;
-            let Some(named) = self.acknowledged.as_ref().filter(|_| awaited) else {
-                return reply.is_empty()
-                    || self.answer(reply, Err("that message is not awaiting an acknowledgement".into()));
-            };
-            if reply.is_empty() {
-                return true;
-            }
-            Ok(Answer { commit: self.server.store.sync(named), ..Value::fields([]).into() })
-        } else if let Some(rest) = subject.strip_prefix(durable::REQUEST_PREFIX.as_bytes()) {
-            self.publish_batch(outbound);
-            self.unless_congested(|| {
-                durable::answer(&self.server, &self.identity, rest, body).map_err(|error| error.to_string())
-            })
-        } else if subject == durable::PUBLISHER_SUBJECT.as_bytes() {
-            self.publish_batch(outbound);
-            let last = self.server.store.last_sequence(&self.identity, &String::from_utf8_lossy(body));
-            Ok(Value::fields([("last", last.into())]).into())
-        } else if subject == CLAIM_SUBJECT.as_bytes() {
-            self.claims.take(body).map(|held| Value::fields([("held", held.into())]).into())
-        } else if subject == DEFINITIONS_SUBJECT.as_bytes() {
-            self.unless_congested(|| Ok(Value::fields([("adl", self.server.definitions.as_str().into())]).into()))
-        } else if subject == STATUS_SUBJECT.as_bytes() {
-            self.unless_congested(|| Ok(self.server.shell.status().into()))
-        } else if subject == filters::REQUEST_SUBJECT.as_bytes() {
-            Ok(filters::answer(body).into())
-        } else {
-            return false;
-        };
-        self.answer(reply, answer)
-    }
-
-    fn unless_congested(&self, answer: impl FnOnce() -> Result<Answer, String>) -> Result<Answer, String> {
-        if self.confirmations.bytes() < UNCONFIRMED_BYTES_MAX {
-            answer()
-        } else {
-            Err("too many answers are waiting".into())
-        }
-    }
-
-    fn answer(&mut self, reply: &[u8], answer: Result<Answer, String>) -> bool {
-        let answer = answer.unwrap_or_else(|error| Value::fields([("error", error.into())]).into());
-        self.confirmations.push(Pending::Answer(reply.into(), answer));
-        true
-    }
-
     fn publish_batch(&mut self, outbound: &mut Outbound) {
         let (load, batch) = (self.batch.load(), std::mem::take(&mut self.batch));
         if load.events == 0 {
@@ -273,95 +213,6 @@ impl Inbound {
         }
         self.confirmations.say(lines, outbound);
     }
-
-    fn control(&mut self, operation: ClientOp<'_>, outbound: &mut Outbound) -> Result<(), End> {
-        match operation {
-            ClientOp::Connect(options) => self.connect(options, outbound)?,
-            ClientOp::Unsubscribe { sid, after } => {
-                outbound.subscriptions.remove(&self.subscriber, sid, after);
-                outbound.feeds.iter_mut().filter(|feed| *feed.sid == *sid).for_each(|feed| feed.messages_max = after);
-                outbound.feeds.retain(|feed| feed.messages_max > 0);
-            }
-            ClientOp::Subscribe { pattern, group, sid } => {
-                if let Err(line) = self.subscribe(pattern, group, sid, outbound) {
-                    self.confirmations.say(line, outbound);
-                    return Ok(());
-                }
-            }
-            ClientOp::Ping => self.pong("PONG\r\n".into(), outbound),
-            ClientOp::Pong | ClientOp::Ignored | ClientOp::Publish(..) => {}
-        }
-        if self.verbose && !matches!(operation, ClientOp::Ping | ClientOp::Pong | ClientOp::Ignored) {
-            self.confirmations.say("+OK\r\n", outbound);
-        }
-        Ok(())
-    }
-
-    /// The error is the line to answer with.
-    fn subscribe(
-        &self,
-        subject: &[u8],
-        group: &[u8],
-        sid: &[u8],
-        outbound: &mut Outbound,
-    ) -> Result<(), Cow<'static, str>> {
-        if outbound.subscriptions.is_live(&self.subscriber, sid) || outbound.feeds.iter().any(|feed| *feed.sid == *sid)
-        {
-            return Ok(());
-        }
-        if let Some(name) = subject.strip_prefix(durable::QUEUE_PREFIX.as_bytes()) {
-            if !self.server.shell.hub().allows(&self.identity, Action::Subscribe, [subject])
-                || durable::is_anothers(&self.server, &self.identity, name)
-            {
-                return Err(denial("Subscription", subject).into());
-            }
-            if outbound.feeds.len() >= FEEDS_MAX {
-                return Err(TOO_MANY_SUBSCRIPTIONS.into());
-            }
-            outbound.feeds.push_back(Feed::attach(&self.server.shell, &self.server.store, name, sid));
-            return Ok(());
-        }
-        let mut subscription = filters::subscription(subject).ok_or("-ERR 'Invalid Subject'\r\n")?;
-        subscription.group = (!group.is_empty()).then(|| group.into());
-        outbound.subscriptions.add(&self.subscriber, sid, subscription).map_err(|error| match error {
-            SubscribeError::Denied => denial("Subscription", subject).into(),
-            _ => TOO_MANY_SUBSCRIPTIONS.into(),
-        })
-    }
-
-    fn connect(&mut self, json: &[u8], outbound: &mut Outbound) -> Result<(), End> {
-        let Ok(options @ Value::Fields(_)) = Value::from_json(json) else { return Err(Violation::BadArguments.into()) };
-        let flag = |name, default| match options.field(name) {
-            None | Some(Value::Null) => Ok(default),
-            Some(Value::Bool(flag)) => Ok(*flag),
-            Some(_) => Err(Violation::BadArguments),
-        };
-        (self.verbose, self.pedantic) = (flag("verbose", true)?, flag("pedantic", true)?);
-        (outbound.former.takes_headers, outbound.merges) = (flag("headers", false)?, flag(BELLWIRE_FIELD, false)?);
-        outbound.former.takes_binary = flag(BINARY_FIELD, false)? && outbound.former.takes_headers;
-        let (echo, no_responders) = (flag("echo", true)?, flag("no_responders", false)?);
-        match options.field("protocol") {
-            None | Some(Value::Null | Value::I64(0 | 1)) => {}
-            Some(Value::I64(_)) => return Err(End::Told("invalid client protocol")),
-            Some(_) => return Err(Violation::BadArguments.into()),
-        }
-        if no_responders && !outbound.former.takes_headers {
-            return Err(End::Told("no responders requires headers support"));
-        }
-        if !echo {
-            self.subscriber.set_deaf_to(Some(&self.channel));
-        }
-        if no_responders {
-            self.channel.on_unanswered(self.subscriber.clone(), write_no_responders);
-        }
-        Ok(())
-    }
-}
-
-fn write_no_responders(request: Event<'_>, notices: &mut Batch) {
-    let (block, mut scratch) = ([b"NATS/1.0 503\r\nNats-Subject: ", request.subject, b"\r\n\r\n"].concat(), Vec::new());
-    // A reply subject that no batch takes has no subscription either.
-    let _ = notices.push(Event { headers: headers::to_core(&block, &mut scratch), ..Event::new(request.reply, b"") });
 }
 
 fn denial(what: &str, subject: &[u8]) -> String {

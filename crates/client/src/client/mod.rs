@@ -1,16 +1,19 @@
+mod calling;
+mod subscriptions;
+
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bellwire_core::Verdict;
-use bellwire_core::filter::Filter;
-use bellwire_core::subject::{self, Pattern, SubjectError};
+use bellwire_core::subject::{self, SubjectError};
 use bellwire_core::value::Value;
-use bellwire_nats::codec::{ARGUMENT_BYTES_MAX, ClientOp, Frame};
+use bellwire_nats::codec::{ARGUMENT_BYTES_MAX, Frame};
 use bellwire_nats::durable::ERROR_HEADER;
-use bellwire_nats::{CLAIM_SUBJECT, DEFINITIONS_SUBJECT, filters};
+use bellwire_nats::{CLAIM_SUBJECT, DEFINITIONS_SUBJECT};
 use parking_lot::Mutex;
+pub use subscriptions::{Subscription, SubscriptionHandle};
 
 use crate::callbacks::Callbacks;
 use crate::mailbox::Mailbox;
@@ -45,58 +48,6 @@ pub(crate) struct Shared {
     pub(crate) mailbox: Mailbox,
     dispatcher: Dispatcher,
     handle: Weak<Handle>,
-}
-
-/// What to subscribe to. A pattern converts to one.
-#[derive(Clone, Copy, Debug)]
-pub struct Subscription<'a> {
-    pattern: &'a str,
-    id: u32,
-    filter: Option<&'a str>,
-    group: Option<&'a str>,
-}
-
-impl<'a> Subscription<'a> {
-    /// Every message whose subject matches `pattern`, with the id 0.
-    pub fn new(pattern: &'a str) -> Self {
-        Self { pattern, id: 0, filter: None, group: None }
-    }
-
-    /// Gives it an id, which chooses its callback. Several may share one.
-    pub fn id(self, id: u32) -> Self {
-        Self { id, ..self }
-    }
-
-    /// Has the broker send only what passes `filter`, such as `qty > 10 and region = "EU"`.
-    pub fn filter(self, filter: &'a str) -> Self {
-        Self { filter: Some(filter), ..self }
-    }
-
-    /// Joins a queue group, of which one member gets each message.
-    pub fn group(self, group: &'a str) -> Self {
-        Self { group: Some(group), ..self }
-    }
-
-    /// As a durable subscriber's requests have it. The broker refuses a group there.
-    pub(crate) fn describe(self) -> Value {
-        let optional = [("filter", self.filter), ("group", self.group)]
-            .into_iter()
-            .filter_map(|(key, text)| Some((key, text?.into())));
-        Value::fields([("pattern", self.pattern.into()), ("id", self.id.into())].into_iter().chain(optional))
-    }
-}
-
-impl<'a> From<&'a str> for Subscription<'a> {
-    fn from(pattern: &'a str) -> Self {
-        Self::new(pattern)
-    }
-}
-
-/// Names a subscription in order to end it. Dropping this does not.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SubscriptionHandle {
-    serial: u64,
-    sid: String,
 }
 
 impl Client {
@@ -204,51 +155,6 @@ impl Client {
         self.0.shared.flush(timeout)
     }
 
-    /// Subscribes. If the client is connected, the subscription is in force when this returns.
-    pub fn subscribe<'a>(&self, subscription: impl Into<Subscription<'a>>) -> Result<SubscriptionHandle, Error> {
-        let (Subscription { pattern, id, filter, group }, wire) = (subscription.into(), &self.0.shared.wire);
-        Pattern::new(pattern)?;
-        group.map(|group| subject::check(group.as_bytes())).transpose()?;
-        if filter.map(Filter::new).transpose()?.is_some() && !wire.server().is_bellwire {
-            return Err(Error::NoFilters);
-        }
-        let pattern = filter.map(filters::prefix).unwrap_or_default() + pattern;
-        self.start_subscription(&pattern, group.unwrap_or_default(), &id.to_string())
-    }
-
-    /// `mark` ends the sid, and so comes back with each message.
-    pub(crate) fn start_subscription(
-        &self,
-        pattern: &str,
-        group: &str,
-        mark: &str,
-    ) -> Result<SubscriptionHandle, Error> {
-        let wire = &self.0.shared.wire;
-        subject::check(pattern.as_bytes())?;
-        check_line(&[pattern, group])?;
-        let serial = self.0.subscriptions_made.fetch_add(1, Relaxed) + 1;
-        let handle = SubscriptionHandle { serial, sid: format!("{serial}.{mark}") };
-        let subscribe =
-            ClientOp::Subscribe { pattern: pattern.as_bytes(), group: group.as_bytes(), sid: handle.sid.as_bytes() };
-        match self
-            .0
-            .shared
-            .mailbox
-            .urgently(|| wire.confirm(CONFIRM_TIMEOUT, || wire.change_subscription(serial, subscribe)))
-        {
-            Ok(()) => Ok(handle),
-            Err(error) => {
-                self.unsubscribe(handle);
-                Err(error)
-            }
-        }
-    }
-
-    /// Ends a subscription. Messages already on their way still arrive.
-    pub fn unsubscribe(&self, SubscriptionHandle { serial, sid }: SubscriptionHandle) {
-        self.0.shared.wire.change_subscription(serial, ClientOp::Unsubscribe { sid: sid.as_bytes(), after: 0 });
-    }
-
     /// Takes the next message, waiting up to `timeout`. Callbacks are suspended meanwhile.
     pub fn receive(&self, timeout: Duration) -> Result<Message, Error> {
         self.without_callbacks(|| self.0.shared.mailbox.receive(timeout))
@@ -297,86 +203,10 @@ impl Client {
         self.0.tags_used.fetch_add(1, Relaxed) % i32::MAX.cast_unsigned() + 1
     }
 
-    /// Sets the general callback. It gets a message, once and last, unless a tag callback got it or
-    /// every subscription that it matched has a callback of its own.
-    ///
-    /// A message is acknowledged if all the callbacks that it goes to return `true`.
-    pub fn on_event(&self, callback: impl FnMut(&Client, &Message) -> bool + Send + 'static) {
-        let _replaced = self.0.callbacks.lock().general.replace(Arc::new(Mutex::new(callback)));
-        self.0.shared.mailbox.set_has_callbacks(true);
-        self.0.shared.announce();
-    }
-
-    /// Sets the callback for subscriptions with `id`. It is called once for each that matches.
-    pub fn on_subscription(
-        &self,
-        id: u32,
-        callback: impl FnMut(&Client, &Message) -> bool + Send + 'static,
-    ) -> Result<(), Error> {
-        self.with_general_callback(|callbacks| callbacks.by_subscription.insert(id, Arc::new(Mutex::new(callback))))
-            .map(drop)
-    }
-
-    /// Sets the callback for messages with `tag`. With `until_last_reply` it is then cancelled.
-    pub fn on_tag(
-        &self,
-        tag: u32,
-        until_last_reply: bool,
-        callback: impl FnMut(&Client, &Message) -> bool + Send + 'static,
-    ) -> Result<(), Error> {
-        self.with_general_callback(|callbacks| {
-            callbacks.by_tag.insert(tag, (Arc::new(Mutex::new(callback)), until_last_reply))
-        })
-        .map(drop)
-    }
-
-    /// Removes the callback for subscriptions with `id`.
-    pub fn cancel_subscription_callback(&self, id: u32) {
-        let _cancelled = self.0.callbacks.lock().by_subscription.remove(&id);
-    }
-
-    /// Removes the callback for `tag`.
-    pub fn cancel_tag_callback(&self, tag: u32) {
-        let _cancelled = self.0.callbacks.lock().by_tag.remove(&tag);
-    }
-
-    /// Removes every callback. Messages then wait in the client.
-    pub fn cancel_callbacks(&self) {
-        self.0.shared.mailbox.set_has_callbacks(false);
-        let _cancelled = std::mem::take(&mut *self.0.callbacks.lock());
-    }
-
     /// Flushes, and closes the connection for every clone. Dropping the last clone does the same,
     /// but can only log a failure.
     pub fn close(&self) -> Result<(), Error> {
         self.0.shared.flush_and_close()
-    }
-
-    pub(crate) fn run_callbacks(&self, message: &Message) {
-        let callbacks = self.0.callbacks.lock().route(message);
-        let failures = callbacks.iter().filter(|callback| !callback.lock()(self, message)).count();
-        if failures == 0
-            && !callbacks.is_empty()
-            && let Err(error) = self.acknowledge(message)
-        {
-            log::warn!("cannot acknowledge a message on {}: {error}", message.subject());
-        }
-    }
-
-    fn with_general_callback<T>(&self, change: impl FnOnce(&mut Callbacks) -> T) -> Result<T, Error> {
-        let mut callbacks = self.0.callbacks.lock();
-        if callbacks.general.is_some() { Ok(change(&mut callbacks)) } else { Err(Error::NoGeneralCallback) }
-    }
-
-    /// Has `ask` send something that names the subject it is given, and waits for an answer there.
-    fn call(
-        &self,
-        subject: &str,
-        timeout: Duration,
-        ask: impl FnOnce(&str) -> Result<(), Error>,
-    ) -> Result<Message, Error> {
-        let (number, shared) = (self.make_tag(), &self.0.shared);
-        shared.mailbox.await_answer(number, subject, timeout, || ask(&format!("{}call.{number}", shared.inbox)))
     }
 
     /// It is not counted as published, since a lost one only makes a message come again.

@@ -1,0 +1,111 @@
+//! Making and ending subscriptions.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use bellwire_core::filter::Filter;
+use bellwire_core::subject::{self, Pattern};
+use bellwire_core::value::Value;
+use bellwire_nats::codec::ClientOp;
+use bellwire_nats::filters;
+
+use super::{CONFIRM_TIMEOUT, Client, check_line};
+use crate::Error;
+
+/// What to subscribe to. A pattern converts to one.
+#[derive(Clone, Copy, Debug)]
+pub struct Subscription<'a> {
+    pattern: &'a str,
+    id: u32,
+    filter: Option<&'a str>,
+    group: Option<&'a str>,
+}
+
+impl<'a> Subscription<'a> {
+    /// Every message whose subject matches `pattern`, with the id 0.
+    pub fn new(pattern: &'a str) -> Self {
+        Self { pattern, id: 0, filter: None, group: None }
+    }
+
+    /// Gives it an id, which chooses its callback. Several may share one.
+    pub fn id(self, id: u32) -> Self {
+        Self { id, ..self }
+    }
+
+    /// Has the broker send only what passes `filter`, such as `qty > 10 and region = "EU"`.
+    pub fn filter(self, filter: &'a str) -> Self {
+        Self { filter: Some(filter), ..self }
+    }
+
+    /// Joins a queue group, of which one member gets each message.
+    pub fn group(self, group: &'a str) -> Self {
+        Self { group: Some(group), ..self }
+    }
+
+    /// As a durable subscriber's requests have it. The broker refuses a group there.
+    pub(crate) fn describe(self) -> Value {
+        let optional = [("filter", self.filter), ("group", self.group)]
+            .into_iter()
+            .filter_map(|(key, text)| Some((key, text?.into())));
+        Value::fields([("pattern", self.pattern.into()), ("id", self.id.into())].into_iter().chain(optional))
+    }
+}
+
+impl<'a> From<&'a str> for Subscription<'a> {
+    fn from(pattern: &'a str) -> Self {
+        Self::new(pattern)
+    }
+}
+
+/// Names a subscription in order to end it. Dropping this does not.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SubscriptionHandle {
+    serial: u64,
+    sid: String,
+}
+
+impl Client {
+    /// Subscribes. If the client is connected, the subscription is in force when this returns.
+    pub fn subscribe<'a>(&self, subscription: impl Into<Subscription<'a>>) -> Result<SubscriptionHandle, Error> {
+        let (Subscription { pattern, id, filter, group }, wire) = (subscription.into(), &self.0.shared.wire);
+        Pattern::new(pattern)?;
+        group.map(|group| subject::check(group.as_bytes())).transpose()?;
+        if filter.map(Filter::new).transpose()?.is_some() && !wire.server().is_bellwire {
+            return Err(Error::NoFilters);
+        }
+        let pattern = filter.map(filters::prefix).unwrap_or_default() + pattern;
+        self.start_subscription(&pattern, group.unwrap_or_default(), &id.to_string())
+    }
+
+    /// `mark` ends the sid, and so comes back with each message.
+    pub(crate) fn start_subscription(
+        &self,
+        pattern: &str,
+        group: &str,
+        mark: &str,
+    ) -> Result<SubscriptionHandle, Error> {
+        let wire = &self.0.shared.wire;
+        subject::check(pattern.as_bytes())?;
+        check_line(&[pattern, group])?;
+        let serial = self.0.subscriptions_made.fetch_add(1, Relaxed) + 1;
+        let handle = SubscriptionHandle { serial, sid: format!("{serial}.{mark}") };
+        let subscribe =
+            ClientOp::Subscribe { pattern: pattern.as_bytes(), group: group.as_bytes(), sid: handle.sid.as_bytes() };
+        match self
+            .0
+            .shared
+            .mailbox
+            .urgently(|| wire.confirm(CONFIRM_TIMEOUT, || wire.change_subscription(serial, subscribe)))
+        {
+            Ok(()) => Ok(handle),
+            Err(error) => {
+                self.unsubscribe(handle);
+                Err(error)
+            }
+        }
+    }
+
+    /// Ends a subscription. Messages already on their way still arrive.
+    pub fn unsubscribe(&self, SubscriptionHandle { serial, sid }: SubscriptionHandle) {
+        self.0.shared.wire.change_subscription(serial, ClientOp::Unsubscribe { sid: sid.as_bytes(), after: 0 });
+    }
+}

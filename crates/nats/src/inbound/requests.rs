@@ -1,0 +1,71 @@
+//! The `$BW.` subjects that the broker answers itself.
+
+use bellwire_core::value::Value;
+use bellwire_net::STATUS_SUBJECT;
+
+use super::Inbound;
+use crate::claims::CLAIM_SUBJECT;
+use crate::codec::Frame;
+use crate::confirmations::Pending;
+use crate::durable::{self, Answer};
+use crate::filters;
+use crate::outbound::Outbound;
+use crate::service::DEFINITIONS_SUBJECT;
+
+/// Answers can be far larger than their requests, so past this the rest of one read is refused.
+const UNCONFIRMED_BYTES_MAX: usize = 32 << 20;
+
+impl Inbound {
+    /// Acts on a message if it is for the broker itself, and returns whether it was.
+    pub(super) fn serve(&mut self, frame: &Frame<'_>, outbound: &mut Outbound) -> bool {
+        let &Frame { subject, reply, body, .. } = frame;
+        let answer = if let Some(rest) = subject.strip_prefix(durable::ACK_PREFIX.as_bytes()) {
+            // What the client published before it acknowledged then reaches the disk no later.
+            self.publish_batch(outbound);
+            let awaited = durable::acknowledge(&self.server, &self.identity, rest, body, &mut self.acknowledged);
+            self.has_acknowledged |= awaited;
+            let Some(named) = self.acknowledged.as_ref().filter(|_| awaited) else {
+                return reply.is_empty()
+                    || self.answer(reply, Err("that message is not awaiting an acknowledgement".into()));
+            };
+            if reply.is_empty() {
+                return true;
+            }
+            Ok(Answer { commit: self.server.store.sync(named), ..Value::fields([]).into() })
+        } else if let Some(rest) = subject.strip_prefix(durable::REQUEST_PREFIX.as_bytes()) {
+            self.publish_batch(outbound);
+            self.unless_congested(|| {
+                durable::answer(&self.server, &self.identity, rest, body).map_err(|error| error.to_string())
+            })
+        } else if subject == durable::PUBLISHER_SUBJECT.as_bytes() {
+            self.publish_batch(outbound);
+            let last = self.server.store.last_sequence(&self.identity, &String::from_utf8_lossy(body));
+            Ok(Value::fields([("last", last.into())]).into())
+        } else if subject == CLAIM_SUBJECT.as_bytes() {
+            self.claims.take(body).map(|held| Value::fields([("held", held.into())]).into())
+        } else if subject == DEFINITIONS_SUBJECT.as_bytes() {
+            self.unless_congested(|| Ok(Value::fields([("adl", self.server.definitions.as_str().into())]).into()))
+        } else if subject == STATUS_SUBJECT.as_bytes() {
+            self.unless_congested(|| Ok(self.server.shell.status().into()))
+        } else if subject == filters::REQUEST_SUBJECT.as_bytes() {
+            Ok(filters::answer(body).into())
+        } else {
+            return false;
+        };
+        self.answer(reply, answer)
+    }
+
+    fn unless_congested(&self, answer: impl FnOnce() -> Result<Answer, String>) -> Result<Answer, String> {
+        if self.confirmations.bytes() < UNCONFIRMED_BYTES_MAX {
+            answer()
+        } else {
+            Err("too many answers are waiting".into())
+        }
+    }
+
+    fn answer(&mut self, reply: &[u8], answer: Result<Answer, String>) -> bool {
+        let answer = answer.unwrap_or_else(|error| Value::fields([("error", error.into())]).into());
+        self.confirmations.push(Pending::Answer(reply.into(), answer));
+        true
+    }
+}
