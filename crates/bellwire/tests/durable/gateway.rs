@@ -145,6 +145,7 @@ fn rule_07_an_error_makes_it_inactive_until_a_retry_succeeds() {
     peer.say("refuse x");
     assert_eq!(peer.events(), [1, 2, 3].map(|number| line("x", "a", number)));
     eventually("it is active", || status(&broker, &id) == Some(Status::Active));
+    eventually("its answers have come", || broker.hub().subscribers().iter().all(|each| each.queued().events == 0));
     peer.0.signal(Signal::STOP);
     publish(&broker, "a", [4]);
     eventually("hanging has made it inactive", || status(&broker, &id) == Some(Status::Inactive));
