@@ -108,7 +108,12 @@ impl Server {
     async fn answer(&self, request: Request, client: &Identity, channel: &OnceCell<Channel>) -> Outcome {
         let (path, is_get) = (request.uri().path().to_owned(), matches!(request.method().as_str(), "GET" | "HEAD"));
         if path == "/healthz" {
-            return if self.shell.hub().is_stopping() { refuse(503, "stopping") } else { Ok(refusal(200, "ok")) };
+            let hub = self.shell.hub();
+            return match (hub.failure(), hub.is_stopping()) {
+                (Some(_), _) => refuse(503, "failed"),
+                (None, true) => refuse(503, "stopping"),
+                (None, false) => Ok(refusal(200, "ok")),
+            };
         }
         let who = gate::admit(self, &request, client).await?;
         if let Some(subject) = path.strip_prefix("/events/") {

@@ -9,6 +9,8 @@ use crate::{Access, compute};
 
 /// bcrypt looks at no more than this, so a longer password would have others that work too.
 const PASSWORD_BYTES_MAX: usize = 72;
+/// About 60 ms of one core for each login.
+const BCRYPT_COST: u32 = 10;
 
 /// What a client has sent to prove who it is.
 #[derive(Clone, PartialEq, Eq)]
@@ -30,7 +32,7 @@ pub fn hash_password(password: &str) -> io::Result<String> {
     if !(1..=PASSWORD_BYTES_MAX).contains(&password.len()) {
         return Err(io::Error::other(format!("a password has 1 to {PASSWORD_BYTES_MAX} bytes")));
     }
-    pwhash::bcrypt::hash(password).map_err(io::Error::other)
+    bcrypt::hash(password, BCRYPT_COST).map_err(io::Error::other)
 }
 
 /// What to keep of `token`. A token is random, so its hash need not be slow.
@@ -55,7 +57,7 @@ impl Access {
         // An unknown user takes as long to refuse as a known one.
         let own = users.get(&name).and_then(|user| user.password.as_ref());
         let hash = own.or_else(|| users.values().find_map(|user| user.password.as_ref()))?.clone();
-        let check = move || password.len() <= PASSWORD_BYTES_MAX && pwhash::bcrypt::verify(password, &hash);
+        let check = move || password.len() <= PASSWORD_BYTES_MAX && bcrypt::verify(password, &hash).unwrap_or(false);
         (compute(check).await? && own.is_some()).then(|| {
             rules.proven.lock().insert(name.clone(), quick);
             name.into()

@@ -198,6 +198,7 @@ impl Watch {
                         .map_or(Value::Null, Value::from),
                 ),
                 ("address", subscriber.address().map_or(Value::Null, |address| (*address).into())),
+                ("failure", subscriber.failure().map_or(Value::Null, |cause| (*cause).into())),
                 ("active", (stats.status == Status::Active).into()),
                 (
                     "patterns",

@@ -1,8 +1,9 @@
 mod bodies;
 mod dispatch;
+mod health;
 mod losses;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
@@ -71,7 +72,7 @@ struct Shared {
     watchdog: Watchdog,
     drops: Mutex<DropLog>,
     last_logged: Mutex<Option<Instant>>,
-    stopping: AtomicBool,
+    health: health::Health,
 }
 
 impl Hub {
@@ -93,7 +94,7 @@ impl Hub {
             watchdog: Watchdog::default(),
             drops: Mutex::default(),
             last_logged: Mutex::default(),
-            stopping: AtomicBool::new(false),
+            health: health::Health::default(),
         }));
         hub.set_routes(options.routes);
         hub
@@ -181,16 +182,6 @@ impl Hub {
     pub fn sweep(&self, now: Instant) {
         self.0.watchdog.sweep(now);
         self.log_drops_if_due(now);
-    }
-
-    /// Refuses all further batches. What has been accepted, or is waiting, is still delivered.
-    pub fn stop_intake(&self) {
-        self.0.stopping.store(true, Relaxed);
-    }
-
-    /// Whether it has stopped taking batches.
-    pub fn is_stopping(&self) -> bool {
-        self.0.stopping.load(Relaxed)
     }
 
     /// Ends every subscription, leaving queued events to be taken, and logs the last drops.

@@ -111,6 +111,7 @@ pub(crate) struct State {
     /// Events rejected since the last that was queued.
     missed: u32,
     address: Option<Arc<str>>,
+    failure: Option<Arc<str>>,
     watched: bool,
     probe_wanted: bool,
     pub(crate) wake_on_events: Option<Waker>,
@@ -141,6 +142,7 @@ impl Subscriber {
             lapses: 0,
             missed: 0,
             address: None,
+            failure: None,
             watched: false,
             probe_wanted: false,
             wake_on_events: None,
@@ -230,6 +232,16 @@ impl Subscriber {
     /// Where it is being called.
     pub fn address(&self) -> Option<Arc<str>> {
         self.lock().address.clone()
+    }
+
+    /// Says why calls to it are failing, or with `None` that they work again. It must hold no secret.
+    pub fn set_failure(&self, cause: Option<Arc<str>>) {
+        self.lock().failure = cause;
+    }
+
+    /// Why calls to it are failing, if they are.
+    pub fn failure(&self) -> Option<Arc<str>> {
+        self.lock().failure.clone()
     }
 
     /// The channels that it is holding up.

@@ -128,7 +128,6 @@ pub fn serve(
     signal_hook::flag::register(SIGXFSZ, Arc::default())?;
     let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(reload.map(|_| SIGHUP)))?;
     let broker = Broker::start(config)?;
-    crate::pages::release_code();
     announce(&broker)?;
     tell_systemd_of_readiness();
     while let (Some(SIGHUP), Some(reload)) = (signals.forever().next(), reload) {

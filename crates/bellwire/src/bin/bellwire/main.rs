@@ -17,7 +17,6 @@ mod logfile;
 mod lwes;
 #[cfg(feature = "corba")]
 mod lweventcpp;
-mod pages;
 #[cfg(feature = "nats")]
 mod publish;
 #[cfg(feature = "secure")]
