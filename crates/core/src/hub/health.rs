@@ -1,17 +1,53 @@
 //! Whether the broker is working, stopping or broken.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use event_listener::Event;
 
 use super::Hub;
 
 #[derive(Default)]
 pub(super) struct Health {
+    stop_announced: AtomicBool,
     stopping: AtomicBool,
     failure: OnceLock<String>,
+    /// Notified when a stop is announced, and when the broker fails.
+    changed: Event,
+}
+
+impl Health {
+    async fn wait_for<'a, T>(&'a self, check: impl Fn(&'a Self) -> Option<T>) -> T {
+        loop {
+            // Listening first, so that a change just after the check is not missed.
+            let changed = self.changed.listen();
+            if let Some(found) = check(self) {
+                return found;
+            }
+            changed.await;
+        }
+    }
 }
 
 impl Hub {
+    /// Announces that the broker will stop soon, so that clients can move to another. Events are still accepted.
+    pub fn announce_stop(&self) {
+        self.0.health.stop_announced.store(true, SeqCst);
+        self.0.health.changed.notify(usize::MAX);
+    }
+
+    /// Whether a stop has been announced.
+    #[inline]
+    pub fn is_stop_announced(&self) -> bool {
+        self.0.health.stop_announced.load(SeqCst)
+    }
+
+    /// Waits until a stop has been announced. Any number of tasks may wait, and may cancel their wait.
+    pub async fn stop_announced(&self) {
+        self.0.health.wait_for(|health| health.stop_announced.load(SeqCst).then_some(())).await;
+    }
+
     /// Refuses all further batches. What has been accepted, or is waiting, is still delivered.
     pub fn stop_intake(&self) {
         self.0.health.stopping.store(true, Relaxed);
@@ -28,10 +64,35 @@ impl Hub {
         log::error!("the broker has failed: {cause}");
         self.0.health.failure.get_or_init(|| cause);
         self.stop_intake();
+        self.0.health.changed.notify(usize::MAX);
     }
 
     /// Why the broker has failed, if it has.
     pub fn failure(&self) -> Option<&str> {
         self.0.health.failure.get().map(String::as_str)
+    }
+
+    /// Waits until the broker has failed, and returns the cause.
+    pub async fn failed(&self) -> &str {
+        self.0.health.wait_for(|health| health.failure.get()).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::HubOptions;
+
+    #[test]
+    fn an_announced_stop_wakes_every_waiter_and_intake_goes_on() {
+        let hub = Hub::new(HubOptions::default());
+        std::thread::scope(|scope| {
+            for _ in 0..3 {
+                scope.spawn(|| pollster::block_on(hub.stop_announced()));
+            }
+            assert!(!hub.is_stop_announced());
+            hub.announce_stop();
+        });
+        assert!(hub.is_stop_announced() && !hub.is_stopping());
     }
 }
