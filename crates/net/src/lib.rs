@@ -13,7 +13,6 @@ mod complaints;
 mod compute;
 mod dial;
 mod endpoint;
-mod heap;
 #[cfg(feature = "http")]
 pub mod http;
 mod link;

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 
 use crate::status::Watch;
-use crate::{Access, CallbackRule, Quota, heap, outbox, poller};
+use crate::{Access, CallbackRule, Quota, outbox, poller};
 
 /// How the shell is set up.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,7 +66,6 @@ pub struct Workers(Vec<(oneshot::Sender<()>, JoinHandle<()>)>);
 impl Shell {
     /// Starts the worker threads, and has them sweep `hub`.
     pub fn start(hub: Hub, access: Arc<Access>, options: ShellOptions) -> io::Result<(Self, Workers)> {
-        heap::keep_freed_batches();
         let mut workers = Workers(Vec::new());
         let runtimes = (0..options.threads.get()).map(|_| workers.add(options.io_uring)).collect::<io::Result<_>>()?;
         let shell = Self(Arc::new(Shared {
@@ -80,8 +79,6 @@ impl Shell {
             started: Instant::now(),
             watch: Mutex::default(),
         }));
-        let budget = hub.budget().clone();
-        shell.spawn(move || heap::trim_after_backlogs(budget));
         shell.spawn(async move || {
             loop {
                 poll_fn(|context| hub.poll_sweep_due(context)).await;

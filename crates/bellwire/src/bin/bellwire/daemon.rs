@@ -128,6 +128,8 @@ pub fn serve(
     signal_hook::flag::register(SIGXFSZ, Arc::default())?;
     let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(reload.map(|_| SIGHUP)))?;
     let broker = Broker::start(config)?;
+    #[cfg(target_env = "gnu")]
+    crate::heap::trim_after_backlogs(broker.hub().budget().clone())?;
     announce(&broker)?;
     tell_systemd_of_readiness();
     while let (Some(SIGHUP), Some(reload)) = (signals.forever().next(), reload) {

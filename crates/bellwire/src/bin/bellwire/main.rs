@@ -11,6 +11,8 @@ mod daemon;
 mod demo;
 #[cfg(feature = "nats")]
 mod durable;
+#[cfg(target_env = "gnu")]
+mod heap;
 #[cfg(any(feature = "lwes", feature = "omnievents"))]
 mod logfile;
 #[cfg(feature = "lwes")]
@@ -137,6 +139,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    #[cfg(target_env = "gnu")]
+    heap::keep_freed_batches();
     let mut arguments: Vec<OsString> = std::env::args_os().collect();
     let called = arguments.first().and_then(|path| Path::new(path).file_name()?.to_str());
     if let Some(name) = called.filter(|name| is_older_name(name)).map(OsString::from) {
