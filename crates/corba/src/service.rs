@@ -28,6 +28,8 @@ pub struct CorbaOptions {
     pub listen: Option<HostPort>,
     /// A Unix socket to listen on too. Local omniORB and TAO clients prefer it.
     pub unix_socket: Option<PathBuf>,
+    /// That socket's permission bits, whatever the umask. By default `0o600`: only this user may connect.
+    pub unix_socket_mode: Option<u32>,
     /// The default channel.
     pub channel: ChannelOptions,
     /// More channels. Each one's name is its object key, and its subject is `cos.<name>`.
@@ -65,7 +67,8 @@ impl CorbaService {
     ) -> io::Result<Option<Self>> {
         let Some(listen) = options.listen else { return Ok(None) };
         let endpoints = [Endpoint::Tcp(listen.clone())].into_iter().chain(options.unix_socket.map(Endpoint::Unix));
-        let listeners = endpoints.map(|endpoint| Listener::bind(&endpoint)).collect::<io::Result<Vec<_>>>()?;
+        let bind = |endpoint| Listener::bind_with_mode(&endpoint, options.unix_socket_mode);
+        let listeners = endpoints.map(bind).collect::<io::Result<Vec<_>>>()?;
         let address = HostPort { port: listeners[0].port(), ..listen };
         options.more_channels.entry(DEFAULT_CHANNEL.into()).or_insert(options.channel);
         let channels = options.more_channels;

@@ -1,6 +1,7 @@
+use std::fs::Permissions;
 use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::task::Poll;
@@ -12,6 +13,8 @@ use tokio::net::{TcpListener, UnixListener};
 use crate::{Acceptor, Complaints, Endpoint, HostPort};
 
 const BACKLOG: i32 = 4096;
+/// Whoever can connect to a Unix socket counts as a local client.
+const OWNER_ONLY: u32 = 0o600;
 /// After a failed accept, most likely for want of file descriptors, others get time to close.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 /// With megabytes unsent in the kernel, a slow reader would seem to make no progress for a long time.
@@ -36,11 +39,16 @@ impl Drop for SocketFile {
 }
 
 impl Listener {
-    /// Binds `endpoint`. The error names it.
+    /// Binds `endpoint`. A Unix socket is for this user only. The error names the endpoint.
     pub fn bind(endpoint: &Endpoint) -> io::Result<Self> {
+        Self::bind_with_mode(endpoint, None)
+    }
+
+    /// The same, but a Unix socket's file gets the permission bits `mode`, if any, whatever the umask.
+    pub fn bind_with_mode(endpoint: &Endpoint, mode: Option<u32>) -> io::Result<Self> {
         let bound = match endpoint {
             Endpoint::Tcp(address) => Self::bind_tcp(address),
-            Endpoint::Unix(path) => Self::bind_unix(path),
+            Endpoint::Unix(path) => Self::bind_unix(path, mode.unwrap_or(OWNER_ONLY)),
         };
         bound.map_err(|error| io::Error::new(error.kind(), format!("cannot listen on {endpoint}: {error}")))
     }
@@ -53,12 +61,13 @@ impl Listener {
         socket.set_tcp_notsent_lowat(UNSENT_BYTES_MAX)?;
         socket.set_tcp_nodelay(true)?;
         socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_AFTER))?;
-        listen(&socket, &address.into())?;
+        socket.bind(&address.into())?;
+        listen(&socket)?;
         let port = socket.local_addr()?.as_socket().map_or(*port, |bound| bound.port());
         Ok(Self { socket, endpoint: Endpoint::Tcp(HostPort { host: host.clone(), port }), file: None })
     }
 
-    fn bind_unix(path: &Path) -> io::Result<Self> {
+    fn bind_unix(path: &Path, mode: u32) -> io::Result<Self> {
         let path = std::path::absolute(path)?;
         let abandoned = path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket())
             && std::os::unix::net::UnixStream::connect(&path)
@@ -67,8 +76,13 @@ impl Listener {
             std::fs::remove_file(&path)?;
         }
         let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
-        listen(&socket, &SockAddr::unix(&path)?)?;
-        Ok(Self { socket, endpoint: Endpoint::Unix(path.clone()), file: Some(SocketFile(path)) })
+        // Linux creates the file with the socket's own mode less the umask, so it is never wider than `mode`.
+        rustix::fs::fchmod(&socket, rustix::fs::Mode::from_raw_mode(mode))?;
+        socket.bind(&SockAddr::unix(&path)?)?;
+        let file = SocketFile(path.clone());
+        std::fs::set_permissions(&path, Permissions::from_mode(mode))?;
+        listen(&socket)?;
+        Ok(Self { socket, endpoint: Endpoint::Unix(path), file: Some(file) })
     }
 
     /// The real port, even if 0 was asked for. A Unix socket has 0.
@@ -109,9 +123,8 @@ impl Listener {
     }
 }
 
-fn listen(socket: &Socket, address: &SockAddr) -> io::Result<()> {
+fn listen(socket: &Socket) -> io::Result<()> {
     socket.set_nonblocking(true)?;
-    socket.bind(address)?;
     socket.listen(BACKLOG)
 }
 

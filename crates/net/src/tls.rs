@@ -66,9 +66,8 @@ fn key(path: &Path) -> io::Result<PrivateKeyDer<'static>> {
         .map_err(|_| unusable(path)("it has no unencrypted private key in PEM form"))
 }
 
-#[expect(deprecated, reason = "the provider with post-quantum key exchange would take the program past its size")]
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    rustls::crypto::aws_lc_rs::default_provider().into()
 }
 
 impl TlsOptions {

@@ -1,84 +1,246 @@
-use std::path::Path;
+//! `[corba]` and the tables below it.
+
+use std::fmt::Display;
 
 use bellwire_corba::{
     ChannelOptions, Charset, CorbaOptions, DEFAULT_CHANNEL, IdlError, is_channel_name, load_idl_type,
 };
+use serde::Deserialize;
+use toml::{Spanned, Value};
 
-use super::table::{Item, Read, Table};
-use super::{MESSAGE_BYTES_MAX, read_limits};
+use super::routing::Queue;
+use super::source::{Read, Source};
+use super::values::{Count, FromText, MessageSize, Named, Table, Text, Time, Timeout, choice, set};
+use crate::HostPort;
 
-/// Paths in the file at `path` are relative to it.
-pub(super) fn read(table: &mut Table<'_>, options: &mut CorbaOptions, path: &Path) -> Read<()> {
-    table.set("listen", &mut options.listen, |item| item.parsed().map(Some))?;
-    table.set("unix_socket", &mut options.unix_socket, |item| Ok(Some(path.with_file_name(item.text()?))))?;
-    table.set("max_message", &mut options.orb.message_bytes_max, |item| item.size(MESSAGE_BYTES_MAX))?;
-    table.set("charset", &mut options.orb.charset, |item| {
-        item.choice(&[("utf-8", Charset::Utf8), ("latin-1", Charset::Latin1)])
-    })?;
-    table.set("advertise", &mut options.orb.advertised, |item| {
-        crate::HostPort::with_optional_port(item.text()?.trim()).map(Some).map_err(|error| item.error(error))
-    })?;
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Corba {
+    listen: Option<Text<HostPort>>,
+    unix_socket: Option<String>,
+    unix_socket_mode: Option<Spanned<FileMode>>,
+    max_message: Option<MessageSize>,
+    charset: Option<Text<Charset>>,
+    advertise: Option<Text<Advertised>>,
     #[cfg(feature = "omnievents")]
-    table.section("factory", |table| {
-        table.set("channels", &mut options.factory.channels_max, |item| item.count(usize::MAX))?;
-        read_limits_of(table, &mut options.factory.channel)
-    })?;
+    factory: Option<Table<Factory>>,
     #[cfg(feature = "omnievents")]
-    table.section("naming", |table| {
-        let naming = &mut options.naming;
-        table.set("bindings", &mut naming.bindings_max, |item| item.count(usize::MAX))?;
-        table.set("factory", &mut naming.factory, Item::parsed)?;
-        table.set("register_in", &mut naming.outside, |item| {
-            Ok(Some(item.parsed::<bellwire_corba::NamingService>()?.into()))
-        })
-    })?;
+    naming: Option<Table<Naming>>,
     #[cfg(feature = "gateway")]
-    table.section("gateway", |table| {
-        let gateway = &mut options.gateway;
-        table.set("durable", &mut gateway.durable, Item::flag)?;
-        table.set("callbacks_per_subject", &mut gateway.callbacks_per_subject, |item| item.count(usize::MAX))?;
-        table.set("backlog", &mut gateway.backlog_bytes, |item| item.size(usize::MAX))?;
-        table.set("call_timeout", &mut gateway.call_timeout, Item::duration)?;
-        table.set("idl_prefix", &mut gateway.idl_prefix, |item| match item.text()? {
-            prefix if prefix.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(prefix.into()),
-            _ => Err(item.error("expected a prefix such as \"cisco.com\"")),
-        })
-    })?;
-    for (name, item) in table.get("channels").map(Item::named).transpose()?.into_iter().flatten() {
-        if !is_channel_name(name) {
-            return Err(item.error("a channel's name is 1 to 255 bytes, with no control characters"));
+    gateway: Option<Table<Gateway>>,
+    #[serde(default)]
+    channels: Named<Channel>,
+}
+
+impl Corba {
+    pub(super) fn apply(self, options: &mut CorbaOptions, source: &Source<'_>) -> Read<()> {
+        set(&mut options.listen, self.listen);
+        options.unix_socket = self.unix_socket.map(|name| source.file(name));
+        if let Some(mode) = self.unix_socket_mode {
+            if options.unix_socket.is_none() {
+                return Err(source.error(&mode, "this needs `unix_socket`"));
+            }
+            options.unix_socket_mode = Some(mode.into_inner().0);
         }
-        let channel = if name == DEFAULT_CHANNEL {
-            &mut options.channel
-        } else {
-            options.more_channels.entry(name.into()).or_default()
-        };
-        item.table(|table| read_channel(table, channel, path))?;
+        set(&mut options.orb.message_bytes_max, self.max_message);
+        set(&mut options.orb.charset, self.charset);
+        options.orb.advertised = self.advertise.map(|Text(Advertised(address))| address);
+        #[cfg(feature = "omnievents")]
+        if let Some(Table(factory)) = self.factory {
+            factory.apply(&mut options.factory, source)?;
+        }
+        #[cfg(feature = "omnievents")]
+        if let Some(Table(naming)) = self.naming {
+            naming.apply(&mut options.naming);
+        }
+        #[cfg(feature = "gateway")]
+        if let Some(Table(gateway)) = self.gateway {
+            gateway.apply(&mut options.gateway);
+        }
+        for (name, table) in self.channels {
+            if !is_channel_name(&name) {
+                return Err(source.error(&table, "a channel's name is 1 to 255 bytes, with no control characters"));
+            }
+            let channel = if name == DEFAULT_CHANNEL {
+                &mut options.channel
+            } else {
+                options.more_channels.entry(name).or_default()
+            };
+            table.into_inner().0.apply(channel, source)?;
+        }
+        Ok(())
     }
-    Ok(())
 }
 
-fn read_limits_of(table: &mut Table<'_>, channel: &mut ChannelOptions) -> Read<()> {
-    table.section("master_queue", |queue| read_limits(queue, &mut channel.master_queue))?;
-    table.section("proxy_queue", |queue| read_limits(queue, &mut channel.proxy_queue))?;
-    table.set("stall_timeout", &mut channel.stall_timeout, Item::timeout)?;
-    table.set("proxies", &mut channel.proxies_max, |item| item.count(usize::MAX))?;
-    table.set("pull_consumers", &mut channel.pull_consumers_max, |item| item.count(usize::MAX))?;
-    table.set("pull_retry", &mut channel.pull_retry, Item::duration)
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Channel {
+    master_queue: Option<Table<Queue>>,
+    proxy_queue: Option<Table<Queue>>,
+    stall_timeout: Option<Timeout>,
+    proxies: Option<Count>,
+    pull_consumers: Option<Count>,
+    pull_retry: Option<Time>,
+    idl: Option<Spanned<String>>,
+    r#type: Option<Spanned<String>>,
 }
 
-fn read_channel(table: &mut Table<'_>, channel: &mut ChannelOptions, path: &Path) -> Read<()> {
-    read_limits_of(table, channel)?;
-    channel.event_type = match (table.get("idl"), table.get("type")) {
-        (None, None) => None,
-        (Some(alone), None) | (None, Some(alone)) => return Err(alone.error("`idl` and `type` go together")),
-        (Some(file), Some(name)) => {
-            Some(load_idl_type(&path.with_file_name(file.text()?), name.text()?).map_err(|error| match error {
-                IdlError::Source(within) => within,
-                IdlError::File(_) => file.error(error),
-                _ => name.error(error),
-            })?)
+impl Channel {
+    fn apply(self, options: &mut ChannelOptions, source: &Source<'_>) -> Read<()> {
+        if let Some(Table(queue)) = self.master_queue {
+            queue.apply(&mut options.master_queue);
         }
-    };
-    Ok(())
+        if let Some(Table(queue)) = self.proxy_queue {
+            queue.apply(&mut options.proxy_queue);
+        }
+        set(&mut options.stall_timeout, self.stall_timeout);
+        set(&mut options.proxies_max, self.proxies);
+        set(&mut options.pull_consumers_max, self.pull_consumers);
+        set(&mut options.pull_retry, self.pull_retry);
+        options.event_type = match (self.idl, self.r#type) {
+            (None, None) => None,
+            (Some(alone), None) | (None, Some(alone)) => {
+                return Err(source.error(&alone, "`idl` and `type` go together"));
+            }
+            (Some(file), Some(name)) => {
+                Some(load_idl_type(&source.file(file.get_ref()), name.get_ref()).map_err(|error| match error {
+                    IdlError::Source(within) => within,
+                    IdlError::File(_) => source.error(&file, error),
+                    _ => source.error(&name, error),
+                })?)
+            }
+        };
+        Ok(())
+    }
+}
+
+/// It repeats [`Channel`]'s limits, since serde cannot refuse unknown keys beside a flattened struct.
+#[cfg(feature = "omnievents")]
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Factory {
+    channels: Option<Count>,
+    master_queue: Option<Table<Queue>>,
+    proxy_queue: Option<Table<Queue>>,
+    stall_timeout: Option<Timeout>,
+    proxies: Option<Count>,
+    pull_consumers: Option<Count>,
+    pull_retry: Option<Time>,
+}
+
+#[cfg(feature = "omnievents")]
+impl Factory {
+    fn apply(self, options: &mut bellwire_corba::FactoryOptions, source: &Source<'_>) -> Read<()> {
+        let Self { channels, master_queue, proxy_queue, stall_timeout, proxies, pull_consumers, pull_retry } = self;
+        set(&mut options.channels_max, channels);
+        Channel {
+            master_queue,
+            proxy_queue,
+            stall_timeout,
+            proxies,
+            pull_consumers,
+            pull_retry,
+            idl: None,
+            r#type: None,
+        }
+        .apply(&mut options.channel, source)
+    }
+}
+
+#[cfg(feature = "omnievents")]
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Naming {
+    bindings: Option<Count>,
+    factory: Option<Text<bellwire_corba::Name>>,
+    register_in: Option<Text<bellwire_corba::NamingService>>,
+}
+
+#[cfg(feature = "omnievents")]
+impl Naming {
+    fn apply(self, options: &mut bellwire_corba::NamingOptions) {
+        set(&mut options.bindings_max, self.bindings);
+        set(&mut options.factory, self.factory);
+        options.outside = self.register_in.map(|Text(service)| service.into());
+    }
+}
+
+#[cfg(feature = "omnievents")]
+impl FromText for bellwire_corba::Name {
+    fn from_text(text: &str) -> Result<Self, impl Display> {
+        text.parse()
+    }
+}
+
+#[cfg(feature = "omnievents")]
+impl FromText for bellwire_corba::NamingService {
+    fn from_text(text: &str) -> Result<Self, impl Display> {
+        text.parse()
+    }
+}
+
+#[cfg(feature = "gateway")]
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Gateway {
+    durable: Option<bool>,
+    callbacks_per_subject: Option<Count>,
+    backlog: Option<super::values::Size>,
+    call_timeout: Option<Time>,
+    idl_prefix: Option<Text<IdlPrefix>>,
+}
+
+#[cfg(feature = "gateway")]
+impl Gateway {
+    fn apply(self, options: &mut bellwire_corba::GatewayOptions) {
+        set(&mut options.durable, self.durable);
+        set(&mut options.callbacks_per_subject, self.callbacks_per_subject);
+        set(&mut options.backlog_bytes, self.backlog);
+        set(&mut options.call_timeout, self.call_timeout);
+        if let Some(Text(IdlPrefix(prefix))) = self.idl_prefix {
+            options.idl_prefix = prefix;
+        }
+    }
+}
+
+#[cfg(feature = "gateway")]
+struct IdlPrefix(String);
+
+#[cfg(feature = "gateway")]
+impl FromText for IdlPrefix {
+    fn from_text(text: &str) -> Result<Self, impl Display> {
+        let is_valid = text.bytes().all(|byte| byte.is_ascii_graphic());
+        if is_valid { Ok(Self(text.into())) } else { Err("expected a prefix such as \"cisco.com\"") }
+    }
+}
+
+impl FromText for Charset {
+    fn from_text(text: &str) -> Result<Self, impl Display> {
+        choice(text, &[("utf-8", Self::Utf8), ("latin-1", Self::Latin1)])
+    }
+}
+
+/// A host, with or without a port.
+struct Advertised(HostPort);
+
+impl FromText for Advertised {
+    fn from_text(text: &str) -> Result<Self, impl Display> {
+        HostPort::with_optional_port(text).map(Self)
+    }
+}
+
+/// Permission bits. They are text, since TOML would read a bare 660 as decimal.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+struct FileMode(u32);
+
+impl TryFrom<Value> for FileMode {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        match value.as_str().map(|text| u32::from_str_radix(text.trim(), 8)) {
+            Some(Ok(mode @ ..=0o777)) => Ok(Self(mode)),
+            _ => Err("expected an octal mode in quotes, such as \"660\""),
+        }
+    }
 }

@@ -1,44 +1,102 @@
+//! `[http]` and `[webhooks]`.
+
+use std::fmt::Display;
+
 use bellwire_core::Spread;
-use bellwire_core::filter::Filter;
-use bellwire_http::{HttpOptions, Webhook};
+use bellwire_core::subject::Pattern;
+use bellwire_http::{HttpOptions, Secret};
 use bellwire_net::http::Client;
+use serde::Deserialize;
+use toml::Spanned;
 
-use super::table::{Item, Read, Table};
-use super::{MESSAGE_BYTES_MAX, pattern};
+use super::routing::compile_filter;
+use super::source::{Read, Source};
+use super::values::{FromText, MessageSize, Named, Size, Text, Time, choice, set};
+use crate::HostPort;
 
-pub(super) fn read(root: &mut Table<'_>, options: &mut HttpOptions) -> Read<()> {
-    root.section("http", |table| {
-        table.set("listen", &mut options.listen, |item| item.parsed().map(Some))?;
-        table.set("max_body", &mut options.body_bytes_max, |item| item.size(MESSAGE_BYTES_MAX))?;
-        table.set("hosts", &mut options.hosts, |list| list.list(|item| item.text().map(|name| name.trim().into())))
-    })?;
-    for (name, item) in root.get("webhooks").map(Item::named).transpose()?.into_iter().flatten() {
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Http {
+    listen: Option<Text<HostPort>>,
+    max_body: Option<MessageSize>,
+    hosts: Option<Vec<Text<String>>>,
+}
+
+impl Http {
+    pub(super) fn apply(self, options: &mut HttpOptions) {
+        set(&mut options.listen, self.listen);
+        set(&mut options.body_bytes_max, self.max_body);
+        set(&mut options.hosts, self.hosts);
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Webhook {
+    subject: Text<Subject>,
+    urls: Spanned<Vec<Text<Url>>>,
+    secret: Text<Secret>,
+    filter: Option<Spanned<String>>,
+    call: Option<Text<Spread>>,
+    durable: Option<bool>,
+    backlog: Option<Size>,
+    call_timeout: Option<Time>,
+}
+
+pub(super) fn add_webhooks(webhooks: Named<Webhook>, options: &mut HttpOptions, source: &Source<'_>) -> Read<()> {
+    for (name, table) in webhooks {
         if name.is_empty() {
-            return Err(item.error("a webhook needs a name"));
+            return Err(source.error(&table, "a webhook needs a name"));
         }
-        options.webhooks.push(item.table(|table| read_webhook(name, table))?);
+        options.webhooks.push(table.into_inner().0.build(&name, source)?);
     }
     Ok(())
 }
 
-fn read_webhook(name: &str, table: &mut Table<'_>) -> Read<Webhook> {
-    let (subject, list, secret) = (table.require("subject")?, table.require("urls")?, table.require("secret")?);
-    let url = |item: Item<'_>| {
-        item.text()
-            .map(str::trim)
-            .and_then(|url| Client::check(url).map(|()| url.into()).map_err(|cause| item.error_unquoted(cause)))
-    };
-    let urls =
-        Some(list.list(url)?).filter(|urls| !urls.is_empty()).ok_or_else(|| list.error("expected at least one URL"))?;
-    let key = secret.text()?.trim().parse().map_err(|cause| secret.error_unquoted(cause))?;
-    let mut webhook = Webhook::new(name, pattern(subject).and(subject.text())?, urls, key);
-    table.set("filter", &mut webhook.filter, |item| {
-        Filter::new(item.text()?)
-            .map_err(|error| item.error_within(&error))
-            .and(item.text().map(|text| Some(text.into())))
-    })?;
-    table.set("call", &mut webhook.spread, |item| item.choice(&[("in-turn", Spread::InTurn), ("all", Spread::All)]))?;
-    table.set("durable", &mut webhook.durable, Item::flag)?;
-    table.set("backlog", &mut webhook.backlog_bytes, |item| item.size(usize::MAX))?;
-    table.set("call_timeout", &mut webhook.call_timeout, Item::duration).map(|()| webhook)
+impl Webhook {
+    fn build(self, name: &str, source: &Source<'_>) -> Read<bellwire_http::Webhook> {
+        if self.urls.get_ref().is_empty() {
+            return Err(source.error(&self.urls, "expected at least one URL"));
+        }
+        let urls = self.urls.into_inner().into_iter().map(|Text(Url(url))| url).collect();
+        let mut webhook = bellwire_http::Webhook::new(name, &self.subject.0.0, urls, self.secret.0);
+        if let Some(filter) = self.filter {
+            compile_filter(&filter, source)?;
+            webhook.filter = Some(filter.into_inner());
+        }
+        set(&mut webhook.spread, self.call);
+        set(&mut webhook.durable, self.durable);
+        set(&mut webhook.backlog_bytes, self.backlog);
+        set(&mut webhook.call_timeout, self.call_timeout);
+        Ok(webhook)
+    }
+}
+
+/// The text of a valid pattern.
+struct Subject(String);
+
+impl FromText for Subject {
+    fn from_text(text: &str) -> Result<Self, impl Display> {
+        Pattern::new(text).map(|_| Self(text.into()))
+    }
+}
+
+struct Url(String);
+
+impl FromText for Url {
+    fn from_text(text: &str) -> Result<Self, impl Display> {
+        Client::check(text).map(|()| Self(text.into()))
+    }
+}
+
+impl FromText for Secret {
+    fn from_text(text: &str) -> Result<Self, impl Display> {
+        text.parse()
+    }
+}
+
+impl FromText for Spread {
+    fn from_text(text: &str) -> Result<Self, impl Display> {
+        choice(text, &[("in-turn", Self::InTurn), ("all", Self::All)])
+    }
 }

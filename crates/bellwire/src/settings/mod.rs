@@ -1,4 +1,7 @@
 //! The settings file. `examples/bellwire.toml` shows every key.
+//!
+//! Each table is a struct whose `apply` changes the defaults where the file has a key. A value that is checked against
+//! another, or against a file, is `Spanned`, so that its error has a place too.
 
 mod access;
 #[cfg(feature = "nats")]
@@ -9,24 +12,27 @@ mod corba;
 mod http;
 #[cfg(feature = "lwes")]
 mod lwes;
-mod table;
+#[cfg(feature = "nats")]
+mod nats;
+mod routing;
+mod source;
+#[cfg(feature = "secure")]
+mod tls;
+mod values;
 #[cfg(feature = "xmlblaster")]
 mod xmlblaster;
 
+use std::num::NonZero;
 use std::path::Path;
-use std::sync::Arc;
 
-use bellwire_core::filter::{Filter, Selector};
-use bellwire_core::subject::Pattern;
-use bellwire_core::{QueueRule, Route};
+use ipnet::IpNet;
+use serde::Deserialize;
 
-use crate::{Config, Error, Overflow, QueueLimits};
-use table::{Item, Read, Table};
+use crate::{Config, Error};
+use source::{Read, Source};
+use values::{Count, Size, Table, Text, Time, set};
 
 const THREADS_MAX: usize = 1024;
-/// No protocol's messages may be larger, so that a batch always has room for one.
-#[cfg(any(feature = "corba", feature = "secure"))]
-const MESSAGE_BYTES_MAX: usize = 256 << 20;
 
 impl Config {
     /// Reads a settings file. The protocols that it names no address for keep their settings, but
@@ -34,98 +40,145 @@ impl Config {
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let text = std::fs::read_to_string(path).map_err(|error| Error::SettingsFile(path.into(), error))?;
-        let read = table::document(text.trim_start_matches('\u{FEFF}'), |root| read_root(root, path));
-        read.map_err(|error| Error::Settings(error.in_file(path.display())))
+        let source = Source { path, text: text.trim_start_matches('\u{FEFF}') };
+        source.deserialize().and_then(|settings: Settings| settings.into_config(&source)).map_err(Error::Settings)
     }
 }
 
-fn read_root(root: &mut Table<'_>, path: &Path) -> Read<Config> {
-    let mut config = Config::default();
-    let Config { hub, shell, drain_timeout, .. } = &mut config;
-    root.set("threads", &mut shell.threads, |item| {
-        item.count(THREADS_MAX)?.try_into().map_err(|error| item.error(error))
-    })?;
-    root.set("connections", &mut shell.connections_max, |item| item.count(usize::MAX))?;
-    root.set("queue_memory", &mut hub.memory_budget, |item| item.size(usize::MAX))?;
-    root.set("input_memory", &mut shell.inbound_budget, |item| item.size(usize::MAX))?;
-    root.set("drain_timeout", drain_timeout, Item::duration)?;
-    root.set("io_uring", &mut shell.io_uring, Item::flag)?;
-    root.section("callbacks", |callbacks| {
-        let networks = |list: Item<'_>| list.list(network);
-        callbacks.set("allow", &mut shell.callbacks.allow, networks)?;
-        callbacks.set("deny", &mut shell.callbacks.deny, networks)
-    })?;
-    root.set("queues", &mut hub.queue_rules, |list| list.list(|item| item.table(read_queue_rule)))?;
-    root.set("routes", &mut hub.routes, |list| list.list(|item| item.table(read_route)))?;
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    threads: Option<Count<THREADS_MAX>>,
+    connections: Option<Count>,
+    queue_memory: Option<Size>,
+    input_memory: Option<Size>,
+    drain_timeout: Option<Time>,
+    io_uring: Option<bool>,
+    callbacks: Option<Table<Callbacks>>,
+    #[serde(default)]
+    queues: Vec<Table<routing::QueueRule>>,
+    #[serde(default)]
+    routes: Vec<Table<routing::Route>>,
     #[cfg(feature = "store")]
-    root.section("store", |table| {
-        let store = &mut config.store;
-        if let Some(directory) = table.get("data_dir") {
-            store.set_directory(path.with_file_name(directory.text()?));
-        }
-        table.set("disk_limit", &mut store.disk_limit, |item| Ok(item.size(usize::MAX)? as u64))?;
-        table.set("subscribers", &mut store.named_max, |item| item.count(usize::MAX))
-    })?;
+    store: Option<Table<Store>>,
     #[cfg(feature = "corba")]
-    root.section("corba", |table| corba::read(table, &mut config.corba, path))?;
+    corba: Option<Table<corba::Corba>>,
     #[cfg(feature = "lwes")]
-    root.section("lwes", |table| lwes::read(table, &mut config.lwes, path))?;
+    lwes: Option<Table<lwes::Lwes>>,
     #[cfg(feature = "xmlblaster")]
-    root.section("xmlblaster", |table| xmlblaster::read(table, &mut config.xmlblaster, path))?;
+    xmlblaster: Option<Table<xmlblaster::XmlBlaster>>,
     #[cfg(feature = "nats")]
-    root.section("aw", |table| aw::read(table, &mut config.aw, path))?;
+    aw: Option<Table<aw::Aw>>,
     #[cfg(feature = "nats")]
-    root.section("nats", |table| {
-        let nats = &mut config.nats;
-        table.set("listen", &mut nats.listen, |item| item.parsed().map(Some))?;
-        table.set("max_payload", &mut nats.payload_bytes_max, |item| item.size(MESSAGE_BYTES_MAX))?;
-        table.set("stall_timeout", &mut nats.stall_timeout, Item::timeout)?;
-        table.set("ping_interval", &mut nats.ping_interval, Item::duration)?;
-        table.section("queue", |queue| read_limits(queue, &mut nats.queue))
-    })?;
+    nats: Option<Table<nats::Nats>>,
     #[cfg(feature = "nats")]
-    root.section("cluster", |table| {
-        let (cluster, patterns) = (&mut config.cluster, |list: Item<'_>| list.list(pattern));
-        table.set("join", &mut cluster.servers, |list| {
-            list.list(|item| item.text()?.parse().map_err(|cause| item.error_unquoted(cause)))
-        })?;
-        table.set("export", &mut cluster.export, patterns)?;
-        table.set("import", &mut cluster.import, patterns)?;
-        table.section("queue", |queue| read_limits(queue, &mut cluster.queue))
-    })?;
+    cluster: Option<Table<nats::Cluster>>,
     #[cfg(feature = "http")]
-    http::read(root, &mut config.http)?;
-    access::read(root, &mut config.access, path)?;
-    Ok(config)
+    http: Option<Table<http::Http>>,
+    #[cfg(feature = "http")]
+    #[serde(default)]
+    webhooks: values::Named<http::Webhook>,
+    access: Option<Table<access::Access>>,
+    #[cfg(feature = "secure")]
+    #[serde(default)]
+    users: values::Named<access::User>,
+    #[cfg(feature = "secure")]
+    tls: Option<Table<tls::Tls>>,
 }
 
-/// A network, or one address.
-fn network<N: std::str::FromStr + From<std::net::IpAddr>>(item: Item<'_>) -> Read<N> {
-    let text = item.text()?.trim();
-    let network = text.parse().ok().or_else(|| text.parse::<std::net::IpAddr>().ok().map(N::from));
-    network.ok_or_else(|| item.error("expected an address or a network, such as \"10.0.0.0/8\""))
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Callbacks {
+    allow: Option<Vec<Text<IpNet>>>,
+    deny: Option<Vec<Text<IpNet>>>,
 }
 
-fn pattern(item: Item<'_>) -> Read<Pattern> {
-    Pattern::new(item.text()?).map_err(|error| item.error(error))
+#[cfg(feature = "store")]
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Store {
+    data_dir: Option<String>,
+    disk_limit: Option<Size>,
+    subscribers: Option<Count>,
 }
 
-fn read_limits(table: &mut Table<'_>, limits: &mut QueueLimits) -> Read<()> {
-    table.set("events", &mut limits.events, |item| item.count(usize::MAX).map(Some))?;
-    table.set("bytes", &mut limits.bytes, |item| item.size(usize::MAX))?;
-    table.set("overflow", &mut limits.overflow, |item| {
-        item.choice(&[("block", Overflow::Block), ("reject", Overflow::Reject)])
-    })
+impl Settings {
+    fn into_config(self, source: &Source<'_>) -> Read<Config> {
+        let mut config = Config::default();
+        if let Some(threads) = self.threads.and_then(|Count(threads)| NonZero::new(threads)) {
+            config.shell.threads = threads;
+        }
+        set(&mut config.shell.connections_max, self.connections);
+        set(&mut config.hub.memory_budget, self.queue_memory);
+        set(&mut config.shell.inbound_budget, self.input_memory);
+        set(&mut config.drain_timeout, self.drain_timeout);
+        set(&mut config.shell.io_uring, self.io_uring);
+        if let Some(Table(callbacks)) = self.callbacks {
+            set(&mut config.shell.callbacks.allow, callbacks.allow);
+            set(&mut config.shell.callbacks.deny, callbacks.deny);
+        }
+        for Table(rule) in self.queues {
+            config.hub.queue_rules.push(rule.build());
+        }
+        for Table(route) in self.routes {
+            config.hub.routes.push(route.build(source)?);
+        }
+        #[cfg(feature = "store")]
+        if let Some(Table(store)) = self.store {
+            store.apply(&mut config.store, source);
+        }
+        #[cfg(feature = "corba")]
+        if let Some(Table(corba)) = self.corba {
+            corba.apply(&mut config.corba, source)?;
+        }
+        #[cfg(feature = "lwes")]
+        if let Some(Table(lwes)) = self.lwes {
+            lwes.apply(&mut config.lwes, source)?;
+        }
+        #[cfg(feature = "xmlblaster")]
+        if let Some(Table(xmlblaster)) = self.xmlblaster {
+            xmlblaster.apply(&mut config.xmlblaster, source)?;
+        }
+        #[cfg(feature = "nats")]
+        if let Some(Table(aw)) = self.aw {
+            aw.apply(&mut config.aw, source)?;
+        }
+        #[cfg(feature = "nats")]
+        if let Some(Table(nats)) = self.nats {
+            nats.apply(&mut config.nats);
+        }
+        #[cfg(feature = "nats")]
+        if let Some(Table(cluster)) = self.cluster {
+            cluster.apply(&mut config.cluster);
+        }
+        #[cfg(feature = "http")]
+        if let Some(Table(http)) = self.http {
+            http.apply(&mut config.http);
+        }
+        #[cfg(feature = "http")]
+        http::add_webhooks(self.webhooks, &mut config.http, source)?;
+        if let Some(Table(access)) = self.access {
+            access.apply(&mut config.access);
+        }
+        #[cfg(feature = "secure")]
+        access::add_users(self.users, &mut config.access, source)?;
+        #[cfg(feature = "secure")]
+        if let Some(Table(tls)) = self.tls {
+            tls.apply(&mut config.access.tls, source)?;
+        }
+        Ok(config)
+    }
 }
 
-fn read_queue_rule(table: &mut Table<'_>) -> Read<QueueRule> {
-    let mut rule = QueueRule { pattern: pattern(table.require("subject")?)?, limits: QueueLimits::default() };
-    read_limits(table, &mut rule.limits).map(|()| rule)
-}
-
-fn read_route(table: &mut Table<'_>) -> Read<Route> {
-    let (from, to) = (table.require("from")?, table.require("to")?);
-    let compile = |item: Item<'_>| Filter::new(item.text()?).map_err(|error| item.error_within(&error));
-    let filter = table.get("filter").map(compile).transpose()?.map(|filter| Arc::new(filter) as Arc<dyn Selector>);
-    Route::new(pattern(from)?, pattern(to)?, filter).map_err(|error| to.error(error))
+#[cfg(feature = "store")]
+impl Store {
+    fn apply(self, options: &mut bellwire_store::StoreOptions, source: &Source<'_>) {
+        if let Some(directory) = self.data_dir {
+            options.set_directory(source.file(directory));
+        }
+        if let Some(Size(bytes)) = self.disk_limit {
+            options.disk_limit = bytes as u64;
+        }
+        set(&mut options.named_max, self.subscribers);
+    }
 }

@@ -1,23 +1,44 @@
-use std::path::Path;
+//! `[xmlblaster]`.
 
+use bellwire_xmlblaster::XmlBlasterOptions;
 use bellwire_xmlblaster::properties::Properties;
-use bellwire_xmlblaster::{Wire, XmlBlasterOptions};
+use serde::Deserialize;
+use toml::Spanned;
 
-use super::MESSAGE_BYTES_MAX;
-use super::table::{Read, Table};
+use super::source::{Read, Source};
+use super::values::{Count, MessageSize, Size, Text, set};
+use crate::HostPort;
 
-/// Paths in the file at `path` are relative to it.
-pub(super) fn read(table: &mut Table<'_>, options: &mut XmlBlasterOptions, path: &Path) -> Read<()> {
-    for (key, wire) in ["listen", "xmlrpc", "bootstrap", "iiop", "rmi"].into_iter().zip(Wire::ALL) {
-        table.set(key, options.listener(wire), |item| item.parsed().map(Some))?;
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct XmlBlaster {
+    listen: Option<Text<HostPort>>,
+    xmlrpc: Option<Text<HostPort>>,
+    bootstrap: Option<Text<HostPort>>,
+    iiop: Option<Text<HostPort>>,
+    rmi: Option<Text<HostPort>>,
+    properties: Option<Spanned<String>>,
+    max_message: Option<MessageSize>,
+    topics: Option<Count>,
+    topic_memory: Option<Size>,
+}
+
+impl XmlBlaster {
+    pub(super) fn apply(self, options: &mut XmlBlasterOptions, source: &Source<'_>) -> Read<()> {
+        set(&mut options.socket, self.listen);
+        set(&mut options.xmlrpc, self.xmlrpc);
+        set(&mut options.bootstrap, self.bootstrap);
+        set(&mut options.iiop, self.iiop);
+        set(&mut options.rmi, self.rmi);
+        if let Some(name) = self.properties {
+            let mut properties = Properties::default();
+            let read = properties.read_file(&source.file(name.get_ref()));
+            read.and_then(|()| properties.apply(options)).map_err(|cause| source.error(&name, cause))?;
+            properties.log_ignored();
+        }
+        set(&mut options.message_bytes_max, self.max_message);
+        set(&mut options.topics_max, self.topics);
+        set(&mut options.topic_bytes_max, self.topic_memory);
+        Ok(())
     }
-    if let Some(item) = table.get("properties") {
-        let mut properties = Properties::default();
-        let read = properties.read_file(&path.with_file_name(item.text()?));
-        read.and_then(|()| properties.apply(options)).map_err(|cause| item.error(cause))?;
-        properties.log_ignored();
-    }
-    table.set("max_message", &mut options.message_bytes_max, |item| item.size(MESSAGE_BYTES_MAX))?;
-    table.set("topics", &mut options.topics_max, |item| item.count(usize::MAX))?;
-    table.set("topic_memory", &mut options.topic_bytes_max, |item| item.size(usize::MAX))
 }

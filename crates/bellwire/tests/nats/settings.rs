@@ -1,6 +1,8 @@
 //! The settings file, and `bellwire check`.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use super::support::omniorb::{consuming, omniorb};
 use super::support::{Process, bellwire, in_own_network, output_of};
@@ -118,12 +120,61 @@ fn a_mistake_is_pointed_at_with_its_cause() {
         ("[[routes]]\nfrom = 'a.>.b'\nto = 'b'", "2:8", "last token"),
         ("[[routes]]\nfrom = 'a'\nto = 'b.*'", "3:6", "too few"),
         ("[[routes]]\nfrom = 'a'\nto = 'b'\nfilter = 'é > > 1'", "4:15", "expected a field"),
+        ("io_uring = 'yes'", "1:12", "expected true or false"),
+        ("[[nats]]\nlisten = ':1'", "1:1", "expected a table"),
+        ("nats = [':1']", "1:8", "expected a table"),
+        ("[[users]]", "1:1", "a table for each name"),
+        ("store.data_dir = 1", "1:18", "expected text in quotes"),
+        ("[nats.queue]\nsize = 1", "2:1", "this table takes events, bytes, overflow"),
+        ("callbacks.both = []", "1:11", "this table takes allow, deny"),
+        ("tls.listeners = ['nats']", "1:17", "needs `certificate` and `key`"),
+        ("[corba]\nunix_socket = 's'\nunix_socket_mode = 660", "3:20", "octal mode in quotes"),
+        ("[corba]\nunix_socket = 's'\nunix_socket_mode = '4755'", "3:20", "octal mode in quotes"),
+        ("[corba]\nunix_socket_mode = '660'", "2:20", "needs `unix_socket`"),
         ("[corba.channels.x]\nidl = 'reading.idl'", "2:7", "go together"),
         ("[corba.channels.x]\nidl = 'none.idl'\ntype = 'A'", "2:7", "cannot read"),
         ("[corba.channels.x]\nidl = 'reading.idl'\ntype = 'Reading'", "3:8", "it has Lab::Reading"),
     ] {
         let error = load(text).err().unwrap_or_default();
         assert!(error.contains(&format!("s.toml:{place}: ")) && error.contains(cause), "{text:?}: {error}");
+    }
+}
+
+#[test]
+fn a_mistake_shows_its_line_unless_that_may_have_a_secret() {
+    let error = load("[users.a]\ncertificate = 'a'\n[nats]\n# for users\nlisten = 4222").err().unwrap();
+    assert!(error.ends_with("\n  listen = 4222\n           ^^^^"), "{error}");
+    for text in [
+        "[users.a]\npassword = 'hunter2'",
+        "[users.a]\npassword = hunter2",
+        "[users.a]\npassword = 'hunter2",
+        "[users.a]\npwd = 'hunter2'",
+        "[users]\na = 'hunter2'",
+        "users.a = { publish = 1, token = 'hunter2' }",
+        "[nats]\nPassword = 'hunter2'",
+        "[nats]\nlisten = 1 # the password is hunter2",
+        "[cluster]\njoin = 'nats://hunter2@a'",
+        "cluster.join = [\n'nats://a',\n'http://hunter2@a']",
+        "[webhooks.a]\nurls = 'https://a/hunter2'",
+        "[webhooks.a]\nsecret = 'hunter2'",
+        "[tls]\ncertificate = 'a'\nkey = '-----BEGIN PRIVATE KEY-----hunter2'",
+    ] {
+        let error = load(text).err().unwrap();
+        assert!(error.contains("s.toml:") && !error.contains("hunter2"), "{text:?}: {error}");
+    }
+}
+
+#[test]
+fn a_unix_socket_has_the_mode_that_is_set_whatever_the_umask() {
+    let directory = tempfile::tempdir().unwrap();
+    let (file, socket) = (directory.path().join("s.toml"), directory.path().join("s.sock"));
+    for (umask, setting, mode) in [("000", "", 0o600), ("077", "unix_socket_mode = '0660'", 0o660)] {
+        let text = format!("store.data_dir = 'data'\n[corba]\nlisten = ':0'\nunix_socket = 's.sock'\n{setting}");
+        std::fs::write(&file, text).unwrap();
+        let script = format!(r#"umask {umask}; exec "$0" serve --config "$1""#);
+        let server = Process::start(Command::new("sh").args(["-c", &script]).arg(bellwire().get_program()).arg(&file));
+        server.stderr.find("ready");
+        assert_eq!(socket.metadata().unwrap().permissions().mode() & 0o7777, mode);
     }
 }
 
