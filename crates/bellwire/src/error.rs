@@ -33,4 +33,7 @@ pub enum Error {
     /// The receiver will get nothing more.
     #[error("the subscriber has been closed: {0}")]
     Closed(DropReason),
+    /// One of the broker's tasks or threads has died, for this cause. Drop the broker, and start another.
+    #[error("the broker has failed: {0}")]
+    Failed(String),
 }

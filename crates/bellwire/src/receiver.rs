@@ -88,6 +88,12 @@ impl Receiver {
     }
 
     async fn take(&mut self, limit: Load) -> Result<(), Error> {
-        poll_fn(|context| self.inbox.poll_take(context, limit)).await.map_err(Error::Closed)
+        match self.hub.unless_failed(poll_fn(|context| self.inbox.poll_take(context, limit))).await {
+            Ok(Ok(())) => Ok(()),
+            Ok(Err(reason)) => {
+                Err(self.hub.failure().map_or(Error::Closed(reason), |cause| Error::Failed(cause.into())))
+            }
+            Err(cause) => Err(Error::Failed(cause.into())),
+        }
     }
 }

@@ -3,6 +3,7 @@ use std::io;
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
+use std::task::Poll;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -67,7 +68,8 @@ impl Shell {
     /// Starts the worker threads, and has them sweep `hub`.
     pub fn start(hub: Hub, access: Arc<Access>, options: ShellOptions) -> io::Result<(Self, Workers)> {
         let mut workers = Workers(Vec::new());
-        let runtimes = (0..options.threads.get()).map(|_| workers.add(options.io_uring)).collect::<io::Result<_>>()?;
+        let runtimes =
+            (0..options.threads.get()).map(|_| workers.add(&hub, options.io_uring)).collect::<io::Result<_>>()?;
         let shell = Self(Arc::new(Shared {
             hub: hub.clone(),
             runtimes,
@@ -90,6 +92,7 @@ impl Shell {
     }
 
     /// Runs a task on the next worker in turn. The future is made there, so it need not be `Send`.
+    /// If it panics, the broker [fails](Hub::fail).
     pub fn spawn<F: Future<Output = ()> + 'static>(&self, make: impl FnOnce() -> F + Send + 'static) {
         // Boxed, so that the runtime's task code is compiled once and not for each caller.
         self.spawn_boxed(Box::new(move || Box::pin(make())));
@@ -97,7 +100,12 @@ impl Shell {
 
     fn spawn_boxed(&self, make: Box<dyn FnOnce() -> Task + Send>) {
         let turn = self.0.next_runtime.fetch_add(1, Relaxed);
-        self.0.runtimes[turn % self.0.runtimes.len()].spawn(async move { drop(spawn_local(make())) });
+        let hub = self.0.hub.clone();
+        self.0.runtimes[turn % self.0.runtimes.len()].spawn(async move {
+            if let Some(task) = hub.catch_panic(TASK, make) {
+                spawn_local(supervise(hub, task));
+            }
+        });
     }
 
     /// The broker's hub.
@@ -137,23 +145,37 @@ impl Shell {
 
 type Task = std::pin::Pin<Box<dyn Future<Output = ()>>>;
 
+/// What a failure's cause calls one.
+const TASK: &str = "a task";
+
+/// Fails `hub` if `task` panics. Left to tokio, the task would just be gone.
+fn supervise(hub: Hub, mut task: Task) -> impl Future<Output = ()> {
+    poll_fn(move |context| hub.catch_panic(TASK, || task.as_mut().poll(context)).unwrap_or(Poll::Ready(())))
+}
+
+/// A worker thread's life. It sends its runtime to `started`, and runs it until `stopped` is ready.
+fn work(hub: &Hub, io_uring: bool, started: mpsc::Sender<io::Result<Handle>>, stopped: oneshot::Receiver<()>) {
+    let runtime = match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
+        Ok(runtime) => runtime,
+        Err(error) => return drop(started.send(Err(error))),
+    };
+    for task in [Box::pin(outbox::run(io_uring)) as Task, Box::pin(poller::run())] {
+        runtime.spawn_local(supervise(hub.clone(), task));
+    }
+    let _ = started.send(Ok(runtime.handle().clone()));
+    hub.catch_panic("a worker thread", || runtime.block_on(stopped));
+    // A name lookup may be stuck, and must not delay the stop.
+    runtime.shutdown_background();
+}
+
 impl Workers {
-    fn add(&mut self, io_uring: bool) -> io::Result<Handle> {
+    fn add(&mut self, hub: &Hub, io_uring: bool) -> io::Result<Handle> {
         let (stop, stopped) = oneshot::channel();
         let (started, handle) = mpsc::channel();
-        let thread = std::thread::Builder::new().name("bellwire".into()).spawn(move || {
-            let runtime = match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
-                Ok(runtime) => runtime,
-                Err(error) => return drop(started.send(Err(error))),
-            };
-            for task in [Box::pin(outbox::run(io_uring)) as Task, Box::pin(poller::run())] {
-                runtime.spawn_local(task);
-            }
-            let _ = started.send(Ok(runtime.handle().clone()));
-            let _ = runtime.block_on(stopped);
-            // A name lookup may be stuck, and must not delay the stop.
-            runtime.shutdown_background();
-        })?;
+        let hub = hub.clone();
+        let thread = std::thread::Builder::new()
+            .name("bellwire".into())
+            .spawn(move || work(&hub, io_uring, started, stopped))?;
         self.0.push((stop, thread));
         handle.recv().map_err(io::Error::other)?
     }

@@ -23,6 +23,12 @@ pub(crate) struct Fetch {
 }
 
 pub(crate) fn run(shared: &Shared) {
+    if shared.hub.catch_panic("the store's reader", || read_until_stopped(shared)).is_none() {
+        shared.reader.close();
+    }
+}
+
+fn read_until_stopped(shared: &Shared) {
     let (mut failed, mut retry_at) = (Vec::new(), None);
     loop {
         let mut work = shared.reader.inbox.lock();

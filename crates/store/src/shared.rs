@@ -49,6 +49,20 @@ impl Group {
     pub(crate) fn is_awaited(&self) -> bool {
         self.events_stored.is_some() || self.changes_stored.is_some()
     }
+
+    /// Fails the commits that have not ended, since nothing more will be written.
+    pub(crate) fn abandon(self) {
+        let is_open = |commit: &Commit| commit.outcome().is_none();
+        if let Some(commit) = self.changes_stored.filter(is_open) {
+            commit.end(Err(StorageError::Failed));
+        }
+        if let Some(commit) = self.events_stored.filter(is_open) {
+            for consignment in &self.consignments {
+                consignment.fail(StorageError::Failed);
+            }
+            commit.end(Err(StorageError::Failed));
+        }
+    }
 }
 
 /// A thread that starts when it is first given work.
@@ -69,7 +83,7 @@ impl<T> Worker<T> {
     fn give<R>(&self, shared: &Shared, run: fn(&Shared), add: impl FnOnce(&mut T) -> R) -> Result<R, StorageError> {
         let mut work = self.inbox.lock();
         if work.stopping {
-            return Err(StorageError::Stopping);
+            return Err(if shared.hub.failure().is_some() { StorageError::Failed } else { StorageError::Stopping });
         }
         if work.thread.is_none() {
             let shared = shared.this.upgrade().ok_or(StorageError::Stopping)?;
@@ -83,6 +97,16 @@ impl<T> Worker<T> {
         Ok(added)
     }
 
+    /// For a thread that has died: refuses further work, and gives back what it had yet to do.
+    pub(crate) fn close(&self) -> T
+    where
+        T: Default,
+    {
+        let mut work = self.inbox.lock();
+        work.stopping = true;
+        std::mem::take(&mut work.to_do)
+    }
+
     /// Lets it finish what it has, and waits for it to end.
     pub(crate) fn stop(&self) {
         let mut work = self.inbox.lock();
@@ -90,7 +114,9 @@ impl<T> Worker<T> {
         let thread = work.thread.take();
         drop(work);
         self.bell.notify_one();
-        thread.into_iter().for_each(|thread| drop(thread.join()));
+        if let Some(thread) = thread {
+            let _ = thread.join();
+        }
     }
 }
 

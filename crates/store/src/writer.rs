@@ -44,6 +44,16 @@ pub(crate) struct Writer<'a> {
 }
 
 pub(crate) fn run(shared: &Shared) {
+    // It is kept out here so that after a panic, those who wait for it can be told.
+    let mut in_flight = Group::default();
+    if shared.hub.catch_panic("the store's writer", || write_until_stopped(shared, &mut in_flight)).is_none() {
+        let unwritten = shared.writer.close();
+        in_flight.abandon();
+        unwritten.abandon();
+    }
+}
+
+fn write_until_stopped(shared: &Shared, in_flight: &mut Group) {
     let mut writer = Writer {
         shared,
         head: None,
@@ -68,7 +78,8 @@ pub(crate) fn run(shared: &Shared) {
         let now = Instant::now();
         prompt_commits = if now - idle_since < POLL_WINDOW { prompt_commits.saturating_add(1) } else { 0 };
         let with_changes = write_at.take_if(|at| *at <= now).is_some() || stopping;
-        let rolled = writer.commit(with_changes);
+        let rolled = writer.commit(in_flight, with_changes);
+        *in_flight = Group::default();
         let urgent = (rolled || writer.short_of_room) && shared.catalog.lock().freed > 0;
         if tidy_at.take_if(|at| *at <= now).is_some() || urgent || stopping {
             let tidied = writer.tidy(stopping);
@@ -108,16 +119,16 @@ impl Writer<'_> {
         }
     }
 
-    /// Writes what has gathered, and tells those who wait. Returns whether that began a new segment.
-    fn commit(&mut self, with_changes: bool) -> bool {
+    /// Moves what has gathered to `in_flight`, writes it, and tells those who wait. Returns whether that began a new segment.
+    fn commit(&mut self, in_flight: &mut Group, with_changes: bool) -> bool {
         let shared = self.shared;
         // Publishers hold this lock while they publish, so each mark goes with its events.
         let mut sequences = shared.sequences.lock();
-        let group = {
+        *in_flight = {
             let group = &mut shared.writer.inbox.lock().to_do;
             std::mem::replace(group, Group { has_changes: group.has_changes, ..Group::default() })
         };
-        let Group { consignments, bytes, events_stored, changes_stored, .. } = group;
+        let Group { ref consignments, bytes, ref events_stored, ref changes_stored, .. } = *in_flight;
         let has_room = bytes == 0 || shared.catalog.lock().disk_bytes() + bytes as u64 <= shared.options.disk_limit;
         let marks = if has_room && (bytes > 0 || with_changes) { sequences.take_changes() } else { Vec::new() };
         drop(sequences);
@@ -129,10 +140,13 @@ impl Writer<'_> {
             consignments.iter().for_each(|consignment| consignment.fail(error));
             self.short_of_room |= matches!(error, StorageError::Limit | StorageError::DiskFull);
         }
-        events_stored.into_iter().for_each(|commit| commit.end(stored));
-        // The state file has room set aside, so on a full disk it can take what the log cannot.
-        let mut save_anyway = || self.checkpoint(true).map_err(|error| self.fail(&error));
-        changes_stored.into_iter().for_each(|commit| commit.end(written.or_else(|_| save_anyway())));
+        if let Some(commit) = events_stored {
+            commit.end(stored);
+        }
+        if let Some(commit) = changes_stored {
+            // The state file has room set aside, so on a full disk it can take what the log cannot.
+            commit.end(written.or_else(|_| self.checkpoint(true).map_err(|error| self.fail(&error))));
+        }
         if let Some(head) = self.head.as_mut().filter(|_| !events.is_empty())
             && let Err(error) = head.end_commit()
         {

@@ -177,10 +177,12 @@ fn listen(
         let (subscriber, runtime) =
             (inbox.subscriber().clone(), tokio::runtime::Builder::new_current_thread().enable_time().build()?);
         subscriber.subscribe(0, wanted)?;
-        let mut driver = Driver { hub, deliver: Box::new(call), ping: Box::new(ping), buffer: Vec::new() };
+        let mut driver = Driver { hub: hub.clone(), deliver: Box::new(call), ping: Box::new(ping), buffer: Vec::new() };
         let thread = std::thread::Builder::new().name("bellwire callback".into()).spawn(move || {
             IS_CALLBACK_THREAD.set(true);
-            runtime.block_on(deliver(inbox, &mut driver, RetryPolicy::default(), &mut Alarm::default()));
+            hub.catch_panic("a callback's thread", || {
+                runtime.block_on(deliver(inbox, &mut driver, RetryPolicy::default(), &mut Alarm::default()))
+            });
         })?;
         let handle = SUBSCRIPTIONS.insert(Listening { subscriber, thread });
         embedded.subscriptions.retain(|&earlier| SUBSCRIPTIONS.with(earlier, |_| ()).is_some());
@@ -237,11 +239,14 @@ extern "C" fn bellwire_stop(broker: Handle) -> c_int {
         }
         let Embedded { broker, subscriptions, .. } =
             BROKERS.remove(broker).ok_or("the broker is NULL or has been stopped")?;
+        let hub = broker.hub().clone();
         broker.stop();
-        subscriptions
-            .into_iter()
-            .filter_map(|handle| SUBSCRIPTIONS.remove(handle))
-            .for_each(|listening| _ = listening.thread.join());
-        Ok(0)
+        for listening in subscriptions.into_iter().filter_map(|handle| SUBSCRIPTIONS.remove(handle)) {
+            let _ = listening.thread.join();
+        }
+        match hub.failure() {
+            Some(cause) => Err(broker::Error::Failed(cause.into()).into()),
+            None => Ok(0),
+        }
     })
 }

@@ -1,12 +1,17 @@
 //! Whether the broker is working, stopping or broken.
 
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::task::Poll;
 
 use event_listener::Event;
 
 use super::Hub;
+use crate::DropReason;
 
 #[derive(Default)]
 pub(super) struct Health {
@@ -59,12 +64,32 @@ impl Hub {
         self.0.health.stopping.load(Relaxed)
     }
 
-    /// Records that a part of the broker has died, and refuses all further batches. The first cause is kept.
+    /// Records that a part of the broker has died, and refuses all further batches and those that are waiting.
+    /// The first cause is kept. The caller holds none of the hub's locks.
     pub fn fail(&self, cause: String) {
         log::error!("the broker has failed: {cause}");
-        self.0.health.failure.get_or_init(|| cause);
+        if self.0.health.failure.set(cause).is_err() {
+            return;
+        }
         self.stop_intake();
         self.0.health.changed.notify(usize::MAX);
+        // What holds up a channel may never move again.
+        for channel in self.census().channels() {
+            channel.close(DropReason::Shutdown);
+        }
+    }
+
+    /// Runs `work`, which is the broker's `part`. If that panics, the broker [fails](Self::fail), and this is `None`.
+    pub fn catch_panic<T>(&self, part: &str, work: impl FnOnce() -> T) -> Option<T> {
+        match catch_unwind(AssertUnwindSafe(work)) {
+            Ok(output) => Some(output),
+            Err(payload) => {
+                let formatted = payload.downcast_ref::<String>().map(String::as_str);
+                let message = formatted.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+                self.fail(format!("{part} panicked: {message}"));
+                None
+            }
+        }
     }
 
     /// Why the broker has failed, if it has.
@@ -75,6 +100,16 @@ impl Hub {
     /// Waits until the broker has failed, and returns the cause.
     pub async fn failed(&self) -> &str {
         self.0.health.wait_for(|health| health.failure.get()).await
+    }
+
+    /// Waits for `future`, or gives the cause if the broker fails before that is ready.
+    pub async fn unless_failed<T>(&self, future: impl Future<Output = T>) -> Result<T, &str> {
+        let (mut future, mut failed) = (pin!(future), pin!(self.failed()));
+        poll_fn(|context| match future.as_mut().poll(context) {
+            Poll::Ready(output) => Poll::Ready(Ok(output)),
+            Poll::Pending => failed.as_mut().poll(context).map(Err),
+        })
+        .await
     }
 }
 
