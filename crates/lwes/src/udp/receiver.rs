@@ -33,7 +33,8 @@ pub struct Receiver {
     alarm: (UnixStream, UnixStream),
     last_count: usize,
     dense: bool,
-    drops_reported: u32,
+    /// It is `None` once the kernel has refused to tell.
+    drops_reported: Option<u32>,
     bytes_since_check: usize,
 }
 
@@ -68,7 +69,7 @@ impl Receiver {
             alarm,
             last_count: 0,
             dense: false,
-            drops_reported: 0,
+            drops_reported: Some(0),
             bytes_since_check: 0,
         })
     }
@@ -98,13 +99,25 @@ impl Receiver {
         }
         // The buffer was full at any drop, so reading it brings this check about.
         if self.bytes_since_check >= self.buffer_bytes / 16 {
-            let drops = sys::drops(&self.socket)?;
-            if drops != self.drops_reported {
-                each(Err(Loss::Overrun(drops.wrapping_sub(self.drops_reported).into())));
+            self.bytes_since_check = 0;
+            if let Some(loss) = self.new_overrun() {
+                each(Err(loss));
             }
-            (self.drops_reported, self.bytes_since_check) = (drops, 0);
         }
         Ok(self.last_count)
+    }
+
+    /// What the kernel has dropped since the last call, if it can say.
+    fn new_overrun(&mut self) -> Option<Loss> {
+        let reported = self.drops_reported?;
+        self.drops_reported = sys::drops(&self.socket)
+            .inspect_err(|error| {
+                let address = self.local_address;
+                log::warn!("datagrams that the kernel drops on {address} cannot be counted: SO_MEMINFO: {error}");
+            })
+            .ok();
+        let new = self.drops_reported?.wrapping_sub(reported);
+        (new > 0).then_some(Loss::Overrun(new.into()))
     }
 
     /// Gives `each` what the kernel still holds, so that stopping loses nothing that had arrived.

@@ -61,7 +61,7 @@ impl Slots {
     }
 }
 
-/// How many datagrams the kernel has dropped for `socket`. The count wraps.
+/// How many datagrams the kernel has dropped for `socket`. The count wraps. It needs Linux 4.12.
 pub(super) fn drops(socket: &Socket) -> io::Result<u32> {
     let mut figures = [0_u32; libc::SK_MEMINFO_DROPS as usize + 1];
     let mut size = size_of_val(&figures) as libc::socklen_t;
