@@ -4,73 +4,42 @@ use std::fmt;
 use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::SystemTime;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
 
 use bellwire::{Broker, Config, Value};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
-use crate::Failure;
+use crate::{Failure, crash, logging, systemd};
+
+/// As nats-server's `lame_duck_grace_period`.
+pub const GRACE_PERIOD_SECONDS: u32 = 10;
+/// How often the grace period looks whether it can end early.
+const GRACE_RECHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Writes a line to stderr. Unlike `eprintln!`, it does not panic if nobody is reading.
 pub fn say(line: fmt::Arguments<'_>) {
     let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
-/// Whether the log is JSON lines.
-pub static LOGS_JSON: AtomicBool = AtomicBool::new(false);
-
-/// Writes a line of the log.
-pub fn report(level: log::Level, message: fmt::Arguments<'_>, details: Vec<(&str, Value)>) {
-    if !LOGS_JSON.load(Relaxed) {
-        return say(format_args!("bellwire: {message}"));
-    }
-    let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-    let fields = [
-        ("time_ms", time.into()),
-        ("level", level.as_str().to_ascii_lowercase().into()),
-        ("message", message.to_string().into()),
-    ];
-    say(format_args!("{}", Value::fields(fields.into_iter().chain(details))));
-}
-
-struct Stderr;
-
-impl log::Log for Stderr {
-    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
-        true
-    }
-
-    fn log(&self, record: &log::Record<'_>) {
-        let detail = |key: &'static str| {
-            let value = record.key_values().get(key.into())?;
-            Some((key, value.to_u64().map(Value::from).or_else(|| value.to_borrowed_str().map(Value::from))?))
-        };
-        report(
-            record.level(),
-            *record.args(),
-            ["dropped_by", "reason", "events", "subject"].into_iter().filter_map(detail).collect(),
-        );
-    }
-
-    fn flush(&self) {}
-}
-
-pub fn log_to_stderr() {
-    if log::set_logger(&Stderr).is_ok() {
-        log::set_max_level(log::LevelFilter::Info);
-    }
-}
-
 /// A flag that SIGINT or SIGTERM sets. A second such signal ends the process at once.
-pub fn stop_flag() -> std::io::Result<Arc<AtomicBool>> {
+fn interrupt_flag() -> std::io::Result<Arc<AtomicBool>> {
     let stopping = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register_conditional_shutdown(signal, 1, stopping.clone())?;
         signal_hook::flag::register(signal, stopping.clone())?;
     }
+    Ok(stopping)
+}
+
+/// For a command with no log to reopen and no clients to warn: SIGUSR2 sets it too, and SIGUSR1 does nothing.
+#[cfg(feature = "lwes")]
+pub fn stop_flag() -> std::io::Result<Arc<AtomicBool>> {
+    let stopping = interrupt_flag()?;
+    signal_hook::flag::register(SIGUSR2, stopping.clone())?;
+    signal_hook::flag::register(SIGUSR1, Arc::default())?;
     Ok(stopping)
 }
 
@@ -105,43 +74,107 @@ pub fn default_data_dir(config: &mut Config) {
     }
 }
 
-/// Runs an older program's broker. Giving one an address is how its users say that it is open.
-#[cfg(any(feature = "corba", feature = "xmlblaster"))]
-pub fn run(mut config: Config, announce: impl FnOnce(&Broker) -> Result<(), Failure>) -> Result<ExitCode, Failure> {
-    config.access.open = true;
-    serve(config, announce, None)
+/// What signals do, as far as commands differ in that.
+pub struct Controls<'a> {
+    /// What SIGHUP calls, if the command has settings to read again.
+    pub reload: Option<&'a dyn Fn(&Broker)>,
+    /// What SIGUSR1 calls.
+    pub on_usr1: fn(),
+    /// The longest that the broker goes on after SIGUSR2.
+    pub grace_period: Duration,
 }
 
-/// Starts a broker, lets `announce` say so, and runs until SIGINT or SIGTERM. A second signal cuts
-/// the drain short. SIGHUP calls `reload`, if there is one.
+impl Default for Controls<'_> {
+    fn default() -> Self {
+        Self { reload: None, on_usr1: logging::reopen, grace_period: Duration::from_secs(GRACE_PERIOD_SECONDS.into()) }
+    }
+}
+
+/// Runs an older program's broker. Giving one an address is how its users say that it is open.
+#[cfg(any(feature = "corba", feature = "xmlblaster"))]
+pub fn run(
+    mut config: Config,
+    announce: impl FnOnce(&Broker) -> Result<(), Failure>,
+    controls: Controls<'_>,
+) -> Result<ExitCode, Failure> {
+    config.access.open = true;
+    serve(config, announce, controls)
+}
+
+/// Starts a broker, lets `announce` say so, and runs until a signal stops it. A second SIGINT or
+/// SIGTERM cuts the drain short.
 pub fn serve(
     config: Config,
     announce: impl FnOnce(&Broker) -> Result<(), Failure>,
-    reload: Option<&dyn Fn(&Broker)>,
+    controls: Controls<'_>,
 ) -> Result<ExitCode, Failure> {
-    log_to_stderr();
     // Each consumer has a connection of its own, and the usual soft limit is only 1,024.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-    stop_flag()?;
+    interrupt_flag()?;
     // A write past the limit on a file's size then fails, and does not end the process.
     signal_hook::flag::register(SIGXFSZ, Arc::default())?;
-    let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(reload.map(|_| SIGHUP)))?;
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGUSR1, SIGUSR2])?;
+    if controls.reload.is_some() {
+        signals.add_signal(SIGHUP)?;
+    }
     let broker = Broker::start(config)?;
+    let hub = broker.hub().clone();
+    crash::exit_on_failure(hub.clone())?;
     #[cfg(target_env = "gnu")]
-    crate::heap::trim_after_backlogs(broker.hub().budget().clone())?;
+    crate::heap::trim_after_backlogs(hub.budget().clone())?;
     announce(&broker)?;
-    tell_systemd_of_readiness();
-    while let (Some(SIGHUP), Some(reload)) = (signals.forever().next(), reload) {
-        reload(&broker);
+    systemd::ready();
+    let signal = wait_for_stop(&broker, &mut signals, &controls);
+    systemd::stopping();
+    if signal == SIGUSR2 {
+        serve_grace_period(&broker, &mut signals, &controls);
     }
     broker.stop();
+    if hub.failure().is_some() {
+        crash::exit();
+    }
     Ok(ExitCode::SUCCESS)
 }
 
-/// See sd_notify(3).
-fn tell_systemd_of_readiness() {
-    if let Some(path) = std::env::var_os("NOTIFY_SOCKET") {
-        let _ = std::os::unix::net::UnixDatagram::unbound().and_then(|socket| socket.send_to(b"READY=1", path));
+/// Obeys signals until one asks for a stop, and returns that one.
+fn wait_for_stop(broker: &Broker, signals: &mut Signals, controls: &Controls<'_>) -> libc::c_int {
+    for signal in signals.forever() {
+        match (signal, controls.reload) {
+            (SIGUSR1, _) => (controls.on_usr1)(),
+            (SIGHUP, Some(reload)) => {
+                systemd::reloading();
+                reload(broker);
+                systemd::ready();
+            }
+            _ => return signal,
+        }
+    }
+    SIGTERM
+}
+
+/// Announces the stop, and goes on serving until the clients have left, the time is up, or SIGINT or SIGTERM comes.
+fn serve_grace_period(broker: &Broker, signals: &mut Signals, controls: &Controls<'_>) {
+    broker.hub().announce_stop();
+    log::info!("stopping in {} s, or once the clients have left", controls.grace_period.as_secs());
+    let has_clients = || broker.status().field("connections").and_then(Value::as_integer) != Some(0);
+    let start = Instant::now();
+    while start.elapsed() < controls.grace_period && has_clients() {
+        std::thread::sleep(GRACE_RECHECK_INTERVAL);
+        for signal in signals.pending() {
+            match (signal, controls.reload) {
+                (SIGINT | SIGTERM, _) => return,
+                (SIGUSR1, _) => (controls.on_usr1)(),
+                (SIGHUP, Some(reload)) => reload(broker),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Logs where the broker listens.
+pub fn log_listeners(broker: &Broker) {
+    for line in broker.describe() {
+        log::info!("{line}");
     }
 }

@@ -4,9 +4,9 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use bellwire::corba::{ChannelOptions, CorbaOptions, DEFAULT_CHANNEL};
-use bellwire::{Config, HostPort, Overflow, QueueLimits};
+use bellwire::{Broker, Config, HostPort, Overflow, QueueLimits};
 
-use crate::{Failure, daemon};
+use crate::{Failure, daemon, logging};
 
 const IOR_FILE: &str = "EventService.ior";
 const ENDPOINTS: &str = "-ORBPOAEndpoints";
@@ -25,10 +25,11 @@ pub fn run(arguments: Vec<String>) -> Result<ExitCode, Failure> {
         std::io::stdout().write_all(help().as_bytes())?;
         return Ok(ExitCode::FAILURE);
     }
+    logging::start_on_stderr()?;
     let banner = banner(&corba.channel, stack_size);
     let mut config = Config::default();
     config.corba = corba;
-    daemon::run(config, |broker| {
+    let announce = |broker: &Broker| {
         if !ignored.is_empty() {
             log::warn!("ignored, as meant for another ORB: {}", ignored.join(" "));
         }
@@ -38,7 +39,8 @@ pub fn run(arguments: Vec<String>) -> Result<ExitCode, Failure> {
         let ior = broker.corba().map(|corba| corba.ior() + "\n").unwrap_or_default();
         daemon::write_whole(IOR_FILE.as_ref(), &ior)?;
         Ok(std::io::stdout().write_all((ior + &banner).as_bytes())?)
-    })
+    };
+    daemon::run(config, announce, daemon::Controls::default())
 }
 
 fn parse(arguments: Vec<String>) -> Result<Settings, String> {

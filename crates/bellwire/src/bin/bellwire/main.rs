@@ -6,6 +6,7 @@ mod bench;
 mod connect;
 #[cfg(feature = "omnievents")]
 mod cosevent;
+mod crash;
 mod daemon;
 #[cfg(feature = "demo")]
 mod demo;
@@ -13,8 +14,7 @@ mod demo;
 mod durable;
 #[cfg(target_env = "gnu")]
 mod heap;
-#[cfg(any(feature = "lwes", feature = "omnievents"))]
-mod logfile;
+mod logging;
 #[cfg(feature = "lwes")]
 mod lwes;
 #[cfg(feature = "corba")]
@@ -28,7 +28,7 @@ mod serve;
 mod status;
 #[cfg(feature = "nats")]
 mod subscribe;
-#[cfg(any(feature = "lwes", feature = "nats"))]
+mod systemd;
 mod terminal;
 #[cfg(feature = "xmlblaster")]
 mod xmlblaster;
@@ -51,7 +51,7 @@ fn is_older_name(name: &str) -> bool {
 #[derive(Parser)]
 #[command(name = "bellwire", version)]
 enum Command {
-    /// Run the broker until SIGINT or SIGTERM
+    /// Run the broker until SIGINT, SIGTERM or SIGUSR2
     Serve(serve::Arguments),
     /// Start a broker, and show events crossing between its wires
     #[cfg(feature = "demo")]
@@ -141,6 +141,7 @@ enum Command {
 fn main() -> ExitCode {
     #[cfg(target_env = "gnu")]
     heap::keep_freed_batches();
+    crash::exit_on_panic();
     let mut arguments: Vec<OsString> = std::env::args_os().collect();
     let called = arguments.first().and_then(|path| Path::new(path).file_name()?.to_str());
     if let Some(name) = called.filter(|name| is_older_name(name)).map(OsString::from) {
@@ -193,10 +194,12 @@ fn main() -> ExitCode {
         Command::Manual { dir } => write_manual(&dir),
         Command::Aliases { dir } => create_aliases(&dir),
     };
-    outcome.unwrap_or_else(|failure| {
-        daemon::report(log::Level::Error, format_args!("{failure}"), Vec::new());
+    let status = outcome.unwrap_or_else(|failure| {
+        logging::fatal(&failure.to_string());
         ExitCode::FAILURE
-    })
+    });
+    logging::flush();
+    status
 }
 
 #[cfg(feature = "manual")]

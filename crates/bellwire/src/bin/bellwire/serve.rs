@@ -1,9 +1,12 @@
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use bellwire::{Broker, Config};
 
-use crate::{Failure, daemon};
+use crate::Failure;
+use crate::daemon::{self, Controls};
+use crate::logging::{self, Destination, Format, Verbosity};
 
 #[derive(clap::Args, Clone)]
 #[command(
@@ -60,17 +63,30 @@ pub struct Arguments {
     /// Log JSON lines
     #[arg(long)]
     log_json: bool,
+    /// Log to this file, and open it again on SIGUSR1 [default: standard error]
+    #[arg(long, value_name = "FILE")]
+    log_file: Option<std::path::PathBuf>,
+    /// The least severe level to log
+    #[arg(long, value_name = "LEVEL", env = logging::LEVEL_VARIABLE, default_value = "info", ignore_case = true)]
+    log_level: Verbosity,
+    /// The longest that it goes on after SIGUSR2, so that clients can leave
+    #[arg(long, value_name = "SECONDS", default_value_t = daemon::GRACE_PERIOD_SECONDS)]
+    grace_period: u32,
     /// The number of worker threads [default: half the cores, at most 8]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
-    daemon::LOGS_JSON.store(arguments.log_json, std::sync::atomic::Ordering::Relaxed);
-    daemon::log_to_stderr();
+    let destination = arguments.log_file.clone().map_or(Destination::Stderr, Destination::File);
+    let mut log_options = logging::Options::new(destination, arguments.log_level);
+    if arguments.log_json {
+        log_options.format = Format::Json;
+    }
+    logging::start(log_options)?;
     let announce = |broker: &Broker| {
-        broker.describe().iter().for_each(|line| log::info!("{line}"));
-        log::info!("ready");
+        daemon::log_listeners(broker);
+        logging::announce("ready");
         Ok(())
     };
     let reload = |broker: &Broker| match settings(&arguments).and_then(|config| Ok(broker.reload(config)?)) {
@@ -79,7 +95,9 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         }
         Err(failure) => log::error!("kept the old settings: {failure}"),
     };
-    daemon::serve(configure(arguments.clone())?, announce, Some(&reload))
+    let grace_period = Duration::from_secs(arguments.grace_period.into());
+    let controls = Controls { reload: Some(&reload), grace_period, ..Controls::default() };
+    daemon::serve(configure(arguments.clone())?, announce, controls)
 }
 
 fn settings(arguments: &Arguments) -> Result<Config, Failure> {

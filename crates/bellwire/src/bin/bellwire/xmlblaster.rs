@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use bellwire::xmlblaster::properties::Properties;
 use bellwire::xmlblaster::{Wire, XmlBlasterOptions};
-use bellwire::{Config, HostPort};
+use bellwire::{Broker, Config, HostPort};
 
-use crate::{Failure, daemon};
+use crate::{Failure, daemon, logging};
 
 const HELP: &str = "Usage: xmlBlaster [-KEY VALUE]...
 Any key of xmlBlaster.properties may be given, and overrides the file.
@@ -29,7 +29,7 @@ pub fn run(words: &[String]) -> Result<ExitCode, Failure> {
         std::io::stdout().write_all(HELP.as_bytes())?;
         return Ok(ExitCode::SUCCESS);
     }
-    daemon::log_to_stderr();
+    logging::start_on_stderr()?;
     let (mut properties, mut config) = (Properties::of_options(words)?, Config::default());
     if let Some(path) = properties.find_file("propertyFile", "xmlBlaster.properties")? {
         properties.read_file(&path)?;
@@ -47,14 +47,15 @@ pub fn run(words: &[String]) -> Result<ExitCode, Failure> {
     properties.take("dataDir")?.into_iter().for_each(|path| config.store.set_directory(path));
     daemon::default_data_dir(&mut config);
     properties.log_ignored();
-    daemon::run(config, |broker| {
-        broker.describe().iter().for_each(|line| log::info!("{line}"));
+    let announce = |broker: &Broker| {
+        daemon::log_listeners(broker);
         if is_closed {
             log::info!("listening on loopback only; to open it, add -bootstrapHostname 0.0.0.0");
         }
-        log::info!("ready");
+        logging::announce("ready");
         Ok(())
-    })
+    };
+    daemon::run(config, announce, daemon::Controls::default())
 }
 
 /// Applies the flags of `serve`. Returns whether any listener is named, these or `others`.

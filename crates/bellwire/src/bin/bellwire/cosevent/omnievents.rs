@@ -5,12 +5,12 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
-use bellwire::Config;
 use bellwire::corba::{FACTORY_KEY, FACTORY_NAME, Inheritance, Name, OutsideNaming};
+use bellwire::{Broker, Config};
 
 use super::orb_options::{OrbOptions, omniorb_address};
 use super::{PidFile, omniorb_file};
-use crate::logfile::Log;
+use crate::logging::{self, Destination};
 use crate::{Failure, daemon};
 
 const PROGRAM: &str = "omniEvents";
@@ -64,9 +64,8 @@ pub fn run(mut words: Vec<String>) -> Result<ExitCode, Failure> {
     if !arguments.foreground && !in_background {
         return start_in_background(&all_words);
     }
-    if in_background || arguments.trace_file.is_some() {
-        Log::start(PROGRAM, arguments.trace_file, u32::MAX, in_background)?;
-    }
+    let usual_log = if in_background { Destination::Syslog(PROGRAM) } else { Destination::Stderr };
+    logging::start(logging::Options::from_environment(arguments.trace_file.map_or(usual_log, Destination::File))?)?;
     omniorb_file::complete(&mut orb)?;
     let directory = arguments.directory.or_else(|| std::env::var_os("OMNIEVENTS_LOGDIR").map(PathBuf::from));
     let directory = directory.unwrap_or_else(|| USUAL_DIRECTORY.into());
@@ -85,10 +84,10 @@ pub fn run(mut words: Vec<String>) -> Result<ExitCode, Failure> {
     (corba.factory.inheritance, corba.naming.factory) = (inheritance, arguments.name);
     corba.naming.outside =
         orb.naming().map(|service| OutsideNaming { keys: vec![FACTORY_KEY.into()], ..service.into() });
-    // omniEvents logs more at this signal, and a script that sends it must not end the broker.
-    signal_hook::flag::register(signal_hook::consts::SIGUSR1, std::sync::Arc::default())?;
+    // At this signal omniEvents raises its trace level, which comes round to the lowest again.
+    let controls = daemon::Controls { on_usr1: logging::toggle_debug, ..daemon::Controls::default() };
     let mut _pid_file = None;
-    daemon::run(config, |broker| {
+    let announce = |broker: &Broker| {
         if own.is_none() {
             let alternate = alternate.map(|endpoint| format!(" endPointNoListen={endpoint}")).unwrap_or_default();
             daemon::write_whole(&directory.join(ADDRESS_FILE), &format!("ecf port={port}{alternate} ;;\n"))?;
@@ -98,10 +97,11 @@ pub fn run(mut words: Vec<String>) -> Result<ExitCode, Failure> {
         for line in orb.remarks(&format!("-ORBendPoint giop:tcp::{port}")).chain(ior) {
             daemon::say(format_args!("{PROGRAM}: {line}"));
         }
-        broker.describe().iter().for_each(|line| log::info!("{line}"));
-        log::info!("ready");
+        daemon::log_listeners(broker);
+        logging::announce("ready");
         Ok(if in_background { detach() } else { Ok(()) }?)
-    })
+    };
+    daemon::run(config, announce, controls)
 }
 
 /// References that are out name the address of the first start, so it cannot change.

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use bellwire::Config;
 use bellwire::corba::{DEFAULT_CHANNEL, Name, OutsideNaming};
+use bellwire::{Broker, Config};
 
 use super::PidFile;
 use super::orb_options::OrbOptions;
-use crate::{Failure, daemon};
+use crate::{Failure, daemon, logging};
 
 /// Serves one untyped event channel
 #[derive(clap::Parser)]
@@ -46,6 +46,7 @@ struct Arguments {
 pub fn run(mut words: Vec<String>) -> Result<ExitCode, Failure> {
     let mut orb = OrbOptions::take(&mut words)?;
     let arguments: Arguments = super::parse("tao_cosevent", words)?;
+    logging::start_on_stderr()?;
     if arguments.typed {
         return Err("-t and -d are for typed channels, which Bellwire does not have".into());
     }
@@ -67,7 +68,7 @@ pub fn run(mut words: Vec<String>) -> Result<ExitCode, Failure> {
     corba.naming.outside = orb.naming().filter(|_| !arguments.unnamed).map(outside);
     let is_lost = corba.naming.outside.is_none() && !arguments.unnamed;
     let mut _pid_file = None;
-    daemon::run(config, |broker| {
+    let announce = |broker: &Broker| {
         orb.remarks("-ORBListenEndpoints iiop://:2809").for_each(|line| log::info!("{line}"));
         if is_lost {
             log::warn!("no naming service is looked for by multicast; name one with -ORBInitRef NameService=URI");
@@ -76,8 +77,9 @@ pub fn run(mut words: Vec<String>) -> Result<ExitCode, Failure> {
         for (path, corba) in arguments.ior_file.iter().zip(broker.corba()) {
             daemon::write_whole(path, &corba.ior())?;
         }
-        broker.describe().iter().for_each(|line| log::info!("{line}"));
-        log::info!("ready");
+        daemon::log_listeners(broker);
+        logging::announce("ready");
         Ok(())
-    })
+    };
+    daemon::run(config, announce, daemon::Controls::default())
 }

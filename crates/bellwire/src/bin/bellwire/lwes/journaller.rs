@@ -13,7 +13,7 @@ use clap::builder::PossibleValuesParser;
 use super::note_reach;
 use super::recorder::{self, ROTATE_COMMAND, Shelf};
 use crate::Failure;
-use crate::logfile::Log;
+use crate::logging::{self, Destination, Format};
 
 #[derive(clap::Args, Debug)]
 pub struct Arguments {
@@ -128,8 +128,29 @@ impl Arguments {
             nix::unistd::User::from_name(name)?.ok_or_else(|| Failure::from(format!("there is no user {name}")))
         };
         let owner = self.user.as_ref().map(find).transpose()?.map(|user| user.uid.as_raw());
-        let log = Log::start("lwes-journaller", self.log_file.clone(), self.log_level, !self.nodaemonize)?;
-        // Whatever can fail is done while there is still someone to tell.
+        let log = logging::open(self.log_options()?)?;
+        let prepared = self.prepare(owner);
+        // A thread would not have outlived the fork.
+        log.spawn()?;
+        let (receiver, shelf) = prepared?;
+        let whole = recorder::run(receiver, shelf, self.site, self.journal_rotate_interval);
+        if !self.nodaemonize {
+            let _ = std::fs::remove_file(&self.pid_file);
+        }
+        Ok(if whole? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    fn log_options(&self) -> Result<logging::Options, String> {
+        let usual = if self.nodaemonize { Destination::Stderr } else { Destination::Syslog("lwes-journaller") };
+        let mut options = logging::Options::from_environment(self.log_file.clone().map_or(usual, Destination::File))?;
+        if self.nodaemonize {
+            options.format = Format::Timed;
+        }
+        Ok(logging::Options { mask: self.log_level, ..options })
+    }
+
+    /// Does whatever can fail while there is still someone to tell, and then goes into the background.
+    fn prepare(&self, owner: Option<u32>) -> io::Result<(Receiver, Shelf)> {
         let receiver = Receiver::bind(&self.address())?;
         let compression = if self.journal_type == "gz" { Compression::Gzip } else { Compression::None };
         let shelf = Shelf::open(self.journals.clone(), compression, owner)?;
@@ -140,10 +161,6 @@ impl Arguments {
                 log::warn!("cannot write {}: {error}", self.pid_file.display());
             }
         }
-        let whole = recorder::run(receiver, shelf, self.site, self.journal_rotate_interval, || log.reopen());
-        if !self.nodaemonize {
-            let _ = std::fs::remove_file(&self.pid_file);
-        }
-        Ok(if whole? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok((receiver, shelf))
     }
 }

@@ -11,7 +11,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::{Group, clock, note_reach};
 use crate::terminal::Output;
-use crate::{Failure, daemon};
+use crate::{Failure, logging};
 
 const COUNT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -58,7 +58,7 @@ impl Printing {
     }
 
     fn listen(&self, counts: bool, shown: impl Fn(&Event<'_>) -> bool) -> Result<ExitCode, Failure> {
-        daemon::log_to_stderr();
+        logging::start_on_stderr()?;
         let mut listener = Listener::bind(&self.group.address())?;
         for signal in [SIGINT, SIGTERM] {
             signal_hook::low_level::pipe::register(signal, listener.receiver().stopper()?)?;

@@ -10,7 +10,7 @@ use bellwire::lwes::journal::{Compression, Journal, Record};
 use bellwire::lwes::udp::Receiver;
 use bellwire::lwes::{Loss, Receipt};
 use bellwire_net::Complaints;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 
 pub const ROTATE_COMMAND: &[u8] = b"Command::Rotate";
@@ -33,15 +33,9 @@ struct Chunk {
     rotates: bool,
 }
 
-/// Records until SIGINT or SIGTERM, and returns whether all that was received is on disk.
-pub fn run(
-    mut receiver: Receiver,
-    shelf: Shelf,
-    site: u16,
-    interval: u32,
-    reopen_log: impl Fn() -> io::Result<()>,
-) -> io::Result<bool> {
-    const SIGNALS: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGUSR1];
+/// Records until a signal stops it, and returns whether all that was received is on disk.
+pub fn run(mut receiver: Receiver, shelf: Shelf, site: u16, interval: u32) -> io::Result<bool> {
+    const SIGNALS: [i32; 6] = [SIGINT, SIGQUIT, SIGTERM, SIGUSR2, SIGHUP, SIGUSR1];
     let mut signals = Signals::new(SIGNALS)?;
     SIGNALS
         .into_iter()
@@ -70,7 +64,7 @@ pub fn run(
                 for signal in signals.pending() {
                     match signal {
                         SIGHUP => intake.hand_over(true),
-                        SIGUSR1 => reopen_log().unwrap_or_else(|error| log::error!("{error}")),
+                        SIGUSR1 => crate::logging::reopen(),
                         _ => break 'receiving Ok(()),
                     }
                 }
