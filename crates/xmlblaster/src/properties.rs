@@ -1,5 +1,7 @@
 //! The original's settings: `-name value` options, `xmlBlaster.properties` and `xmlBlasterPlugins.xml`.
 
+mod protection;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -27,8 +29,16 @@ pub struct Properties {
     /// With every value that has been set, for substitution.
     all: BTreeMap<String, String>,
     unused: BTreeSet<String>,
-    /// The class names of the plug-ins that a plug-ins file turns on, if there is one.
-    plugins: Option<Vec<String>>,
+    /// The file that set each key, unless an option did.
+    files: BTreeMap<String, PathBuf>,
+    /// Those that a plug-ins file turns on, if there is one.
+    plugins: Option<Vec<Plugin>>,
+}
+
+struct Plugin {
+    /// In lower case, as in its keys.
+    id: String,
+    class: String,
 }
 
 /// Whether a listener was asked for, or is there only because nothing said otherwise.
@@ -39,6 +49,13 @@ fn read_text(path: &Path) -> Result<String, String> {
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{FEFF}').into())
 }
 
+/// Where the original would find the file `name`.
+fn find_usual_file(name: &str) -> Option<PathBuf> {
+    let home = [std::env::var_os("PROJECT_HOME").map(PathBuf::from), std::env::home_dir()];
+    let directories = [PathBuf::from(".")].into_iter().chain(home.into_iter().flatten());
+    directories.map(|directory| directory.join(name)).find(|path| path.is_file())
+}
+
 impl Properties {
     /// Sets a key, unless it has been set. So what should win is read first.
     pub fn set_default(&mut self, key: &str, value: &str) {
@@ -46,12 +63,20 @@ impl Properties {
         self.unused.insert(key.into());
     }
 
-    /// Reads options such as `-plugin/socket/port 7607`. One with no value is `true`.
+    fn set_from_file(&mut self, key: &str, value: &str, path: &Path) {
+        if !self.all.contains_key(key) {
+            self.files.insert(key.into(), path.into());
+        }
+        self.set_default(key, value);
+    }
+
+    /// Reads options such as `-plugin/socket/port 7607`, with one dash or two. One with no value is `true`.
     pub fn of_options(words: &[String]) -> Result<Self, String> {
         let (mut read, mut words) = (BTreeMap::new(), words.iter().peekable());
         while let Some(word) = words.next() {
             let key = word
-                .strip_prefix('-')
+                .strip_prefix("--")
+                .or(word.strip_prefix('-'))
                 .ok_or_else(|| format!("expected an option such as -plugin/socket/port, and not {word:?}"))?;
             let value = words.next_if(|next| !next.starts_with('-') || next.parse::<i64>().is_ok());
             read.insert(key, value.map_or("true", String::as_str));
@@ -69,7 +94,9 @@ impl Properties {
         entries
             .read_into(|key, value| _ = read.insert(key, value))
             .map_err(|error| format!("{}: {error}", path.display()))?;
-        read.iter().for_each(|(key, value)| self.set_default(key, value));
+        for (key, value) in &read {
+            self.set_from_file(key, value, path);
+        }
         Ok(())
     }
 
@@ -77,27 +104,27 @@ impl Properties {
     pub fn read_plugins(&mut self, path: &Path) -> Result<(), String> {
         let text = read_text(path)?;
         let document = xml::parse(&text, "file").map_err(|error| format!("{}: {}", path.display(), error.message))?;
-        let mut classes = Vec::new();
+        let (mut plugins, mut keys) = (Vec::new(), BTreeSet::new());
         for plugin in document.descendants().filter(|node| node.is("plugin") && node.switch("create") != Some(false)) {
             let id = plugin.value("id").unwrap_or_default().to_ascii_lowercase();
             for attribute in plugin.all("attribute") {
-                self.set_default(
-                    &format!("plugin/{id}/{}", attribute.value("id").unwrap_or_default()),
-                    &attribute.own_text(),
-                );
+                let mut key = format!("plugin/{id}/{}", attribute.value("id").unwrap_or_default());
+                // A node's own entry for a plug-in must not vanish behind an earlier one.
+                if !keys.insert(key.clone()) {
+                    let node = plugin.parent().and_then(|node| node.value("id")).unwrap_or("*");
+                    key = format!("/node/{node}/{key}");
+                }
+                self.set_from_file(&key, &attribute.own_text(), path);
             }
-            classes.extend(plugin.value("className").map(String::from));
+            plugins.push(Plugin { id, class: plugin.value("className").unwrap_or_default().into() });
         }
-        self.plugins = Some(classes);
+        self.plugins = Some(plugins);
         Ok(())
     }
 
     /// Where the original would find the file `name`, unless the option `key` says where it is.
     pub fn find_file(&mut self, key: &str, name: &str) -> Result<Option<PathBuf>, String> {
-        let home = [std::env::var_os("PROJECT_HOME").map(PathBuf::from), std::env::home_dir()];
-        let mut usual =
-            [PathBuf::from(".")].into_iter().chain(home.into_iter().flatten()).map(|directory| directory.join(name));
-        Ok(self.take(key)?.map(PathBuf::from).or_else(|| usual.find(|path| path.is_file())))
+        Ok(self.take(key)?.map(PathBuf::from).or_else(|| find_usual_file(name)))
     }
 
     /// A key's value, with each `${name}` in it replaced.
@@ -142,12 +169,14 @@ impl Properties {
         }
     }
 
-    /// Sets the listeners. They are on loopback unless a host is given.
+    /// Sets the listeners. They are on loopback unless a host is given. It fails if that would leave one
+    /// more open than the original's.
     pub fn apply_listeners(&mut self, options: &mut XmlBlasterOptions) -> Result<Asked, String> {
         let (mut asked, any_host) = (Asked::default(), self.take("bootstrapHostname")?);
         for (wire, class, host_key, port_key) in LISTENERS {
             let (host, port) = (self.take(host_key)?, self.parsed::<u16>(port_key)?);
-            let plugged = self.plugins.as_ref().map(|classes| classes.iter().any(|name| name.ends_with(class)));
+            let plugged =
+                self.plugins.as_ref().map(|plugins| plugins.iter().any(|plugin| plugin.class.ends_with(class)));
             asked[wire as usize] =
                 port.is_some() || plugged == Some(true) || wire == Wire::Socket || options.listener(wire).is_some();
             let is_wanted = port.is_some() || plugged.unwrap_or(wire != Wire::Iiop || host.is_some());
@@ -160,11 +189,14 @@ impl Properties {
             let is_off = wire == Wire::Bootstrap && port == Some(0);
             *options.listener(wire) = (!is_off && (is_wanted || before.is_some())).then_some(address);
         }
+        self.check_listeners(options)?;
         Ok(asked)
     }
 
-    /// Sets all but the listeners. Register your own drivers first.
+    /// Sets all but the listeners. Register your own drivers first. It fails if a key asks for protection that
+    /// Bellwire cannot give.
     pub fn apply(&mut self, options: &mut XmlBlasterOptions) -> Result<(), String> {
+        self.check_protection(options)?;
         if let Some(node_id) = self.take("cluster.node.id")? {
             XmlBlasterOptions::check_node_id(&node_id).map_err(|cause| format!("cluster.node.id: {cause}"))?;
             options.node_id = node_id;
@@ -179,12 +211,8 @@ impl Properties {
                     return Err(format!("plugin/socket/compress/type: {other:?} is neither zlib nor zlib:stream"));
                 }
             };
-        // Passing over it would send in the clear what was meant to be encrypted.
-        if self.take("plugin/socket/SSL")?.is_some_and(|value| value.eq_ignore_ascii_case("true")) {
-            return Err("plugin/socket/SSL: TLS is set in a settings file, for `bellwire serve`".into());
-        }
         if let Some(file) = self.take("Security.Server.Plugin.htpasswd.secretfile")? {
-            options.htpasswd = (!file.eq_ignore_ascii_case("NONE")).then(|| file.into());
+            options.htpasswd = (file != "NONE").then(|| file.into());
         }
         options.history = self.parsed("queue/history/maxEntries")?.unwrap_or(options.history);
         options.queue_entries = self.parsed("queue/callback/maxEntries")?.unwrap_or(options.queue_entries);

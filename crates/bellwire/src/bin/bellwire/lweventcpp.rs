@@ -10,6 +10,8 @@ use crate::{Failure, daemon, logging};
 
 const IOR_FILE: &str = "EventService.ior";
 const ENDPOINTS: &str = "-ORBPOAEndpoints";
+/// Words for another ORB are ignored, unless they have one of these in them.
+const PROTECTION_MARKS: [&str; 7] = ["orbssl", "orbtls", "orbsecur", "transportrule", "ssliop", ":ssl:", "ssl_port="];
 
 struct Settings {
     corba: CorbaOptions,
@@ -73,6 +75,9 @@ impl Settings {
                 && option.starts_with('-') =>
             {
                 return Err("there is no such option; -help lists them".into());
+            }
+            _ if PROTECTION_MARKS.iter().any(|mark| option.to_ascii_lowercase().contains(mark)) => {
+                return Err("it asks for protection, which this command cannot give".into());
             }
             _ => self.ignored.push(option.into()),
         }

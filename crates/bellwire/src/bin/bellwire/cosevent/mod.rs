@@ -3,6 +3,7 @@
 pub mod omnievents;
 mod omniorb_file;
 mod orb_options;
+mod protection;
 pub mod tao;
 
 use std::path::PathBuf;

@@ -6,18 +6,34 @@ use super::orb_options::OrbOptions;
 
 const USUAL_FILE: &str = "/etc/omniORB.cfg";
 
+/// The options that are taken from here. The last only matters once the command line has opened the listener.
+const APPLIED: [&str; 5] =
+    ["InitRef", "DefaultInitRef", "giopMaxMsgSize", "unixTransportPermission", "endPointPublish"];
+/// The options that are only checked for protection.
+const CHECKED: [&str; 4] = ["serverTransportRule", "clientTransportRule", "endPoint", "endPointNoPublish"];
+
 /// Adds what the command line has left unsaid. Every program on the machine shares these, so they never open a listener.
 pub fn complete(options: &mut OrbOptions) -> Result<(), String> {
-    let is_open = options.listen.is_some();
-    let wanted = ["InitRef", "DefaultInitRef", "giopMaxMsgSize", "endPointPublish"];
-    let wanted = &wanted[..wanted.len() - usize::from(!is_open)];
-    for option in wanted {
+    for option in APPLIED.into_iter().chain(CHECKED) {
         let variable = format!("ORB{option}");
-        std::env::var(&variable)
-            .iter()
-            .try_for_each(|value| options.set(option, value))
-            .map_err(|cause| format!("{variable}: {cause}"))?;
+        if let Ok(value) = std::env::var(&variable) {
+            add(options, option, &value, &variable)?;
+        }
     }
+    read_file(options)?;
+    options.transport_rules.check()
+}
+
+fn add(options: &mut OrbOptions, option: &str, value: &str, source: &str) -> Result<(), String> {
+    let applied = &APPLIED[..APPLIED.len() - usize::from(options.listen.is_none())];
+    if applied.iter().any(|known| known.eq_ignore_ascii_case(option)) {
+        options.set(option, value, source)
+    } else {
+        options.check(option, value, source)
+    }
+}
+
+fn read_file(options: &mut OrbOptions) -> Result<(), String> {
     let named = options.file.clone().or_else(|| std::env::var_os("OMNIORB_CONFIG").map(PathBuf::from));
     let Some(path) = named.or_else(|| Some(PathBuf::from(USUAL_FILE)).filter(|path| path.exists())) else {
         return Ok(());
@@ -39,9 +55,7 @@ pub fn complete(options: &mut OrbOptions) -> Result<(), String> {
         };
         // A line that starts with `=` adds to the option before.
         option = if name.is_empty() { option } else { name };
-        if wanted.iter().any(|known| known.eq_ignore_ascii_case(option)) {
-            options.set(option, &value).map_err(|cause| format!("{}, line {number}: {cause}", path.display()))?;
-        }
+        add(options, option, &value, &format!("{}, line {number}: {option}", path.display()))?;
     }
     Ok(())
 }

@@ -1,9 +1,12 @@
 //! The `-ORB` options of omniORB and TAO that say where to listen and where the naming service is.
+//! The others are ignored, unless they ask for protection.
 
 use std::path::PathBuf;
 
 use bellwire::HostPort;
 use bellwire::corba::{CorbaOptions, NAMING_KEY, NamingService};
+
+use super::protection::{self, TransportRules};
 
 const ANY_HOST: &str = "0.0.0.0";
 
@@ -11,12 +14,16 @@ const ANY_HOST: &str = "0.0.0.0";
 pub struct OrbOptions {
     /// Port 0 is none.
     pub listen: Option<HostPort>,
-    unix_socket: Option<PathBuf>,
+    pub unix_socket: Option<PathBuf>,
+    unix_socket_mode: Option<u32>,
     advertised: Option<HostPort>,
     message_bytes_max: Option<usize>,
     naming: Option<NamingService>,
     default_naming: Option<NamingService>,
     pub file: Option<PathBuf>,
+    /// Whether TAO would leave out `svc.conf`.
+    pub skips_usual_services: bool,
+    pub transport_rules: TransportRules,
     ignored: Vec<String>,
 }
 
@@ -28,7 +35,7 @@ impl OrbOptions {
             match word.strip_prefix("-ORB") {
                 Some(option) => {
                     let value = all.next_if(|value| !value.starts_with('-')).unwrap_or_default();
-                    options.set(option, &value).map_err(|cause| format!("{word}: {cause}"))?;
+                    options.set(option, &value, &word)?;
                 }
                 None => words.push(word),
             }
@@ -36,9 +43,29 @@ impl OrbOptions {
         Ok(options)
     }
 
-    /// The first value of an option counts.
-    pub fn set(&mut self, option: &str, value: &str) -> Result<(), String> {
-        match &*option.to_ascii_lowercase() {
+    /// The first value of an option counts. An error starts with `source`, which says where it was given.
+    pub fn set(&mut self, option: &str, value: &str, source: &str) -> Result<(), String> {
+        self.check(option, value, source)?;
+        self.read(option, value).map_err(|cause| format!("{source}: {cause}"))
+    }
+
+    /// Only checks that the option asks for no protection.
+    pub fn check(&mut self, option: &str, value: &str, source: &str) -> Result<(), String> {
+        let checked = match &*option.to_ascii_lowercase() {
+            "servertransportrule" => self.transport_rules.server.add(value, source),
+            "clienttransportrule" => self.transport_rules.client.add(value, source),
+            "svcconf" => protection::check_service_file(value.as_ref()),
+            "svcconfdirective" => protection::check_service_directive(value),
+            option if option.contains("endpoint") => protection::check_endpoints(value),
+            _ => Ok(()),
+        };
+        checked.map_err(|cause| format!("{source}: {cause}"))
+    }
+
+    fn read(&mut self, option: &str, value: &str) -> Result<(), String> {
+        let name = option.to_ascii_lowercase();
+        self.skips_usual_services |= ["svcconf", "skipserviceconfigopen"].contains(&&*name);
+        match &*name {
             "initref" => match value.split_once('=').ok_or("expected NameService=corbaname::HOST")? {
                 (service, place) if service.trim().eq_ignore_ascii_case(NAMING_KEY) => {
                     _ = self.naming.get_or_insert(place.parse()?)
@@ -53,6 +80,10 @@ impl OrbOptions {
             }
             "giopmaxmsgsize" => {
                 _ = self.message_bytes_max.get_or_insert(value.parse().map_err(|_| "expected a number of bytes")?);
+            }
+            "unixtransportpermission" => {
+                let mode = u32::from_str_radix(value, 8).ok().filter(|&mode| mode <= 0o777);
+                self.unix_socket_mode.get_or_insert(mode.ok_or("expected permission bits in octal, such as 0770")?);
             }
             "configfile" => self.file = Some(value.into()),
             _ => self.ignored.push(format!("-ORB{option}")),
@@ -90,6 +121,7 @@ impl OrbOptions {
         let listen = self.listen.clone().unwrap_or(HostPort::loopback(0));
         corba.listen = Some(HostPort { port: if listen.port == 0 { port } else { listen.port }, ..listen });
         corba.unix_socket.clone_from(&self.unix_socket);
+        corba.unix_socket_mode = self.unix_socket_mode;
         corba.orb.advertised.clone_from(&self.advertised);
         corba.orb.message_bytes_max = self.message_bytes_max.unwrap_or(0).clamp(corba.orb.message_bytes_max, 256 << 20);
     }

@@ -1,13 +1,13 @@
 //! TAO's `tao_cosevent`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use bellwire::corba::{DEFAULT_CHANNEL, Name, OutsideNaming};
 use bellwire::{Broker, Config};
 
-use super::PidFile;
 use super::orb_options::OrbOptions;
+use super::{PidFile, protection};
 use crate::{Failure, daemon, logging};
 
 /// Serves one untyped event channel
@@ -51,8 +51,9 @@ pub fn run(mut words: Vec<String>) -> Result<ExitCode, Failure> {
         return Err("-t and -d are for typed channels, which Bellwire does not have".into());
     }
     if let Ok(reference) = std::env::var("NameServiceIOR") {
-        orb.set("InitRef", &format!("NameService={reference}")).map_err(|cause| format!("NameServiceIOR: {cause}"))?;
+        orb.set("InitRef", &format!("NameService={reference}"), "NameServiceIOR")?;
     }
+    check_protection(&mut orb)?;
     let (mut config, unbinds) = (Config::default(), arguments.data_dir.is_none());
     arguments.data_dir.into_iter().for_each(|path| config.store.set_directory(path));
     let corba = &mut config.corba;
@@ -82,4 +83,24 @@ pub fn run(mut words: Vec<String>) -> Result<ExitCode, Failure> {
         Ok(())
     };
     daemon::run(config, announce, daemon::Controls::default())
+}
+
+/// Checks what TAO would read besides its options, and that those leave room for a TCP listener.
+fn check_protection(orb: &mut OrbOptions) -> Result<(), String> {
+    const ENDPOINT_VARIABLE: &str = "TAO_ORBENDPOINT";
+    let usual_services = Path::new("svc.conf");
+    if !orb.skips_usual_services && usual_services.exists() {
+        protection::check_service_file(usual_services)?;
+    }
+    if let Ok(endpoints) = std::env::var(ENDPOINT_VARIABLE) {
+        orb.check("Endpoint", &endpoints, ENDPOINT_VARIABLE)?;
+    }
+    if orb.unix_socket.is_some() && orb.listen.is_none() {
+        return Err(
+            "-ORBListenEndpoints: Bellwire always listens on TCP too, where a Unix socket's permissions do not apply; \
+                    to allow that, add -ORBListenEndpoints iiop://127.0.0.1:"
+                .into(),
+        );
+    }
+    orb.transport_rules.check()
 }
