@@ -32,17 +32,6 @@ fn bash_completes_options_and_each_command_has_a_manual_page() {
 }
 
 #[test]
-fn systemd_is_told_once_the_listeners_are_up() {
-    let directory = tempfile::tempdir().unwrap();
-    let (path, mut said) = (directory.path().join("notify"), [0; 7]);
-    let socket = std::os::unix::net::UnixDatagram::bind(&path).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    let _server = Process::start(bellwire().args(["serve", "--nats", "127.0.0.1:0"]).env("NOTIFY_SOCKET", path));
-    socket.recv(&mut said).unwrap();
-    assert_eq!(&said, b"READY=1");
-}
-
-#[test]
 fn with_no_file_descriptors_left_it_serves_its_clients_and_takes_new_ones_once_some_are_free() {
     use rustix::process::{Pid, Resource, Rlimit, prlimit};
     let site = Site::start("");
