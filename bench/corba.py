@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bench.harness import (
     BELLWIRE,
+    SETTLING_SECONDS,
     TARGET,
     Figures,
     Options,
@@ -21,6 +22,7 @@ from bench.harness import (
     memory_kib,
     print_heading,
     print_row,
+    private_kib,
     serving,
 )
 
@@ -95,11 +97,14 @@ def run(options: Options) -> None:
 def memory_of(program: Path) -> Figures:
     with bellwire(program) as (reference, pid):
         time.sleep(0.5)
-        idle = memory_kib(pid)
+        figures: Figures = {"Private when idle": private_kib(pid)}
         # At this rate the consumers sit idle, connected, between their first event and the last.
         crowd = ["--consumers", "1000", "--consumer-procs", "10", "--events", "3", "--rate", "1"]
         subprocess.run([COSLOAD, reference, *crowd], check=True, capture_output=True)
-        return {"idle": idle, "added": memory_kib(pid, "VmHWM") - idle}
+        time.sleep(SETTLING_SECONDS)
+        figures["Resident with 1,000 consumers, at peak"] = memory_kib(pid, "VmHWM")
+        figures["Resident after them"] = memory_kib(pid)
+        return figures
 
 
 def footprint(options: Options) -> None:
@@ -108,8 +113,8 @@ def footprint(options: Options) -> None:
     subprocess.run(["cargo", "build", "--profile", "small", "--offline", "--quiet", *features], check=True)
     program = TARGET / "small/bellwire"
     memory = medians(options, {BELLWIRE: partial(memory_of, program)})[BELLWIRE]
-    print_heading("A CORBA-only build, in KiB", ["Program", "Idle memory", "Added by 1,000 consumers, at peak"])
-    print_row([f"{figure:,.0f}" for figure in (program.stat().st_size // 1024, memory["idle"], memory["added"])])
+    print_heading("A CORBA-only build, in KiB", ["Program", *memory])
+    print_row([f"{figure:,.0f}" for figure in (program.stat().st_size // 1024, *memory.values())])
     builds: dict[str, Broker] = {BELLWIRE: partial(bellwire, program), "The full build": bellwire}
     shapes = {name: shape for name, shape in THROUGHPUT.items() if name in ("1 to 1, struct", "1 to 10, struct")}
     rate = {"Rate": ("delivered_per_s", True)}

@@ -16,6 +16,8 @@ from typing import TypeVar
 
 TARGET = Path(__file__).resolve().parent.parent / "target"
 BELLWIRE = "Bellwire"
+# The program gives back freed memory three seconds after a backlog.
+SETTLING_SECONDS = 4
 
 Figures = dict[str, float]
 Broker = TypeVar("Broker")
@@ -58,6 +60,11 @@ def _is_listening(port: int) -> bool:
 def memory_kib(pid: int, field: str = "VmRSS") -> int:
     status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
     return int(status[field].split()[0])
+
+
+def private_kib(pid: int) -> int:
+    """What the process has written to. The rest of what is resident is pages of files, which the kernel can share."""
+    return memory_kib(pid, "RssAnon")
 
 
 def medians(options: Options, runs: Mapping[str, Callable[[], Figures]]) -> dict[str, Figures]:

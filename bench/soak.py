@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from bench import durable
-from bench.harness import TARGET, Options, memory_kib, print_heading, print_row, serving
+from bench.harness import TARGET, Options, print_heading, print_row, private_kib, serving
 from bench.wires import CROSSLOAD, NATS_PORT, WAYS_IN, WAYS_OUT, Wire, settings
 
 IDS = 1024
@@ -128,7 +128,7 @@ def run(options: Options) -> None:
             end, memory = time.monotonic() + options.minutes * 60 / PERIODS, []
             while time.monotonic() < end:
                 crowd.upset()
-                memory.append(memory_kib(pid, "RssAnon") / 1024)
+                memory.append(private_kib(pid) / 1024)
                 time.sleep(0.5)
             medians.append(statistics.median(memory))
             figures = (options.minutes * period / PERIODS, medians[-1], max(memory))
