@@ -5,8 +5,11 @@ use std::time::Duration;
 use bellwire_core::Verdict;
 use bellwire_core::value::Value;
 use bellwire_nats::durable::{self, PUBLISHER_SUBJECT, QUEUE_PREFIX, REQUEST_PREFIX};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::value::RawValue;
 
-use crate::client::CONFIRM_TIMEOUT;
+use crate::client::{CONFIRM_TIMEOUT, StoredSubscription};
 use crate::session::DURABLE_SID;
 use crate::{Client, Error, Message, Subscription, SubscriptionHandle};
 
@@ -14,62 +17,103 @@ use crate::{Client, Error, Message, Subscription, SubscriptionHandle};
 #[derive(Clone, Debug)]
 pub struct Durable<'a> {
     name: &'a str,
-    subscriptions: Vec<Value>,
-    settings: Vec<(&'static str, Value)>,
+    request: OpenRequest,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+struct OpenRequest {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timeout_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ack_wait_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    window: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_events: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    storage: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<JsonText>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    subscriptions: Vec<StoredSubscription>,
+}
+
+/// JSON that is sent as it is.
+#[derive(Clone, Debug)]
+struct JsonText(String);
+
+impl Serialize for JsonText {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serde_json::from_str::<&RawValue>(&self.0).map_err(serde::ser::Error::custom)?.serialize(serializer)
+    }
 }
 
 impl<'a> Durable<'a> {
     /// The subscriber called `name`, which is like a subject with no wildcards.
     pub fn new(name: &'a str) -> Self {
-        Self { name, subscriptions: Vec::new(), settings: Vec::new() }
+        Self { name, request: OpenRequest::default() }
     }
 
     /// Adds a subscription. If any is given, these replace all that it had.
     pub fn subscribe<'s>(mut self, subscription: impl Into<Subscription<'s>>) -> Self {
-        self.subscriptions.push(subscription.into().describe());
+        self.request.subscriptions.push(subscription.into().describe());
         self
     }
 
     /// Has it deleted after this long with no client. By default, or with zero, it never is.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        self.with("timeout_ms", milliseconds(timeout))
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.request.timeout_ms = Some(milliseconds(timeout));
+        self
     }
 
     /// How long an unacknowledged message waits to be sent again: 30 s by default, and with zero
     /// until the subscriber is next opened.
-    pub fn ack_wait(self, wait: Duration) -> Self {
-        self.with("ack_wait_ms", milliseconds(wait))
+    pub fn ack_wait(mut self, wait: Duration) -> Self {
+        self.request.ack_wait_ms = Some(milliseconds(wait));
+        self
     }
 
     /// The most messages that may be unacknowledged. The default is 1,024.
-    pub fn window(self, messages: u32) -> Self {
-        self.with("window", messages.into())
+    pub fn window(mut self, messages: u32) -> Self {
+        self.request.window = Some(messages);
+        self
     }
 
     /// The most messages that it queues. Later ones are dropped for it, counted.
-    pub fn max_events(self, messages: u64) -> Self {
-        self.with("max_events", messages.into())
+    pub fn max_events(mut self, messages: u64) -> Self {
+        self.request.max_events = Some(messages);
+        self
     }
 
     /// Keeps it in the broker's memory, so that it outlives connections but not the broker.
-    pub fn in_memory(self) -> Self {
-        self.with("storage", "memory".into())
+    pub fn in_memory(mut self) -> Self {
+        self.request.storage = Some("memory");
+        self
     }
 
     /// Keeps something of the program's with it, which the broker's `info` gives back.
-    pub fn note(self, note: Value) -> Self {
-        self.with("note", note)
+    pub fn note(mut self, note: Value) -> Self {
+        self.request.note = Some(JsonText(note.to_string()));
+        self
     }
 
-    fn with(mut self, key: &'static str, value: Value) -> Self {
-        self.settings.retain(|(known, _)| *known != key);
-        self.settings.push((key, value));
-        self
+    /// The same for a type of the program's own, which [`Client::durable_info`] can read back.
+    pub fn serialized_note(mut self, note: &impl Serialize) -> Result<Self, Error> {
+        self.request.note = Some(JsonText(serde_json::to_string(note).map_err(unfit)?));
+        Ok(self)
     }
 }
 
-pub(crate) fn milliseconds(duration: Duration) -> Value {
-    (duration.as_micros().div_ceil(1000).min(i64::MAX as u128) as u64).into()
+pub(crate) fn milliseconds(duration: Duration) -> u64 {
+    duration.as_micros().div_ceil(1000).min(i64::MAX as u128) as u64
+}
+
+fn unfit(error: serde_json::Error) -> Error {
+    Error::Json(error.into())
+}
+
+fn request_subject(operation: &str, name: &str) -> String {
+    format!("{REQUEST_PREFIX}{operation}.{name}")
 }
 
 impl Client {
@@ -83,9 +127,8 @@ impl Client {
     }
 
     /// Makes or changes a durable subscriber, and leaves its messages with whoever has them.
-    pub fn define_durable(&self, Durable { name, subscriptions, settings }: Durable<'_>) -> Result<(), Error> {
-        let subscriptions = (!subscriptions.is_empty()).then(|| ("subscriptions", subscriptions.into()));
-        self.manage_durable("open", name, &Value::fields(settings.into_iter().chain(subscriptions))).map(drop)
+    pub fn define_durable(&self, Durable { name, request }: Durable<'_>) -> Result<(), Error> {
+        self.call_broker(&request_subject("open", name), &serde_json::to_string(&request).map_err(unfit)?).map(drop)
     }
 
     /// Receives the messages of a durable subscriber that exists.
@@ -95,12 +138,18 @@ impl Client {
 
     /// Deletes a durable subscriber. What it has queued is dropped, counted.
     pub fn delete_durable(&self, name: &str) -> Result<(), Error> {
-        self.manage_durable("delete", name, &Value::fields([])).map(drop)
+        self.call_broker(&request_subject("delete", name), "{}").map(drop)
+    }
+
+    /// A durable subscriber's counters, settings, subscriptions and note, as far as `T` has fields for them.
+    pub fn durable_info<T: DeserializeOwned>(&self, name: &str) -> Result<T, Error> {
+        self.ask_broker(&request_subject("info", name), "{}")
     }
 
     /// Each durable subscriber's name and counters.
     pub fn list_durables(&self) -> Result<Vec<Value>, Error> {
-        match self.ask_broker(&format!("{REQUEST_PREFIX}list"), "")?.field("subscribers") {
+        let answer = self.call_broker(&format!("{REQUEST_PREFIX}list"), "")?.value().map_err(|_| Error::NotBellwire)?;
+        match answer.field("subscribers") {
             Some(Value::List(subscribers)) => Ok(subscribers.clone()),
             _ => Err(Error::NotBellwire),
         }
@@ -108,13 +157,18 @@ impl Client {
 
     /// Sends any of the broker's requests about a durable subscriber, such as `info`, and returns its answer.
     pub fn manage_durable(&self, operation: &str, name: &str, request: &Value) -> Result<Value, Error> {
-        self.ask_broker(&format!("{REQUEST_PREFIX}{operation}.{name}"), &request.to_string())
+        self.call_broker(&request_subject(operation, name), &request.to_string())?
+            .value()
+            .map_err(|_| Error::NotBellwire)
     }
 
     /// The highest [sequence number](crate::Outgoing::sequence) that the broker has had from `publisher`, or 0.
     pub fn last_sequence(&self, publisher: &str) -> Result<u64, Error> {
-        let answer = self.ask_broker(PUBLISHER_SUBJECT, publisher)?;
-        answer.field("last").and_then(|last| last.as_integer()?.try_into().ok()).ok_or(Error::NotBellwire)
+        #[derive(Deserialize)]
+        struct Answer {
+            last: u64,
+        }
+        self.ask_broker(PUBLISHER_SUBJECT, publisher).map(|Answer { last }| last)
     }
 
     /// Tells the broker what to do with a durable subscriber's message. For any other it does nothing.
@@ -122,15 +176,24 @@ impl Client {
         message.ack_subject().map_or(Ok(()), |subject| self.send_acknowledgement(subject, durable::body_of(verdict)))
     }
 
-    pub(crate) fn ask_broker(&self, subject: &str, body: &str) -> Result<Value, Error> {
+    pub(crate) fn ask_broker<T: DeserializeOwned>(&self, subject: &str, body: &str) -> Result<T, Error> {
+        serde_json::from_slice(self.call_broker(subject, body)?.body()).map_err(unfit)
+    }
+
+    /// Gives the broker's answer, unless that is a refusal.
+    fn call_broker(&self, subject: &str, body: &str) -> Result<Message, Error> {
+        #[derive(Deserialize)]
+        struct Answer {
+            error: Option<String>,
+        }
         if !self.0.shared.wire.server().is_bellwire {
             return Err(Error::NotBellwire);
         }
-        let answer = self.request(subject, body, CONFIRM_TIMEOUT)?.value().map_err(|_| Error::NotBellwire)?;
-        answer
-            .field("error")
-            .and_then(Value::as_text)
-            .map(|error| Err(Error::Server(error.into())))
-            .unwrap_or(Ok(answer))
+        let answer = self.request(subject, body, CONFIRM_TIMEOUT)?;
+        match serde_json::from_slice(answer.body()) {
+            Ok(Answer { error: None }) => Ok(answer),
+            Ok(Answer { error: Some(error) }) => Err(Error::Server(error)),
+            Err(_) => Err(Error::NotBellwire),
+        }
     }
 }

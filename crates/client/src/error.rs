@@ -26,6 +26,9 @@ pub enum Error {
     /// The server is not Bellwire, so it has no durable subscribers or sequence numbers.
     #[error("this server has no durable subscribers")]
     NotBellwire,
+    /// A durable subscriber's note has no form as JSON, or the broker's answer does not fit the type that was asked for.
+    #[error("the JSON does not fit: {0}")]
+    Json(#[source] Box<dyn std::error::Error + Send + Sync>),
     /// A durable subscriber was deleted, or another client took it over, so no more of its messages come.
     #[error("{0}")]
     Detached(String),

@@ -23,6 +23,7 @@ mod client;
 mod dispatcher;
 mod durable;
 mod error;
+mod handshake;
 mod mailbox;
 mod message;
 mod options;

@@ -11,7 +11,7 @@ pub enum Status {
     Disconnected(String),
     /// It is back, with all its subscriptions.
     Reconnected,
-    /// The server reported an error.
+    /// The server reported an error, such as a subscription that is no longer allowed, or why it closes the connection.
     ServerError(String),
 }
 

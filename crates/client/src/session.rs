@@ -14,15 +14,14 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bellwire_core::value::Value;
 use bellwire_core::{Backoff, Event};
-use bellwire_nats::codec::{BELLWIRE_FIELD, BINARY_FIELD, ClientOp, Frame, ServerOp};
+use bellwire_nats::codec::{ClientOp, Frame, ServerOp};
 use bellwire_nats::durable::{ERROR_HEADER, IDS_HEADER};
-use bellwire_nats::login_fields;
 use bytes::{Buf, BytesMut};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
 use crate::client::Shared;
+use crate::handshake::{Info, connect_line};
 use crate::message::{ACK_HEADER, Layout};
 use crate::wire::{ServerInfo, send_all};
 use crate::{Message, Status, Transport};
@@ -73,21 +72,7 @@ impl Session {
                 break server;
             }
         };
-        let fields = [
-            ("verbose", false.into()),
-            ("pedantic", false.into()),
-            ("echo", session.shared.options.echo.into()),
-            ("headers", true.into()),
-            ("no_responders", true.into()),
-            (BELLWIRE_FIELD, true.into()),
-            (BINARY_FIELD, session.shared.options.binary.into()),
-            ("protocol", 1.into()),
-            ("lang", "rust".into()),
-            ("version", env!("CARGO_PKG_VERSION").into()),
-        ];
-        let options = Value::fields(fields.into_iter().chain(login_fields(transport.credentials().as_ref())));
-        let mut hello = Vec::new();
-        ClientOp::Connect(options.to_string().as_bytes()).write(&mut hello);
+        let mut hello = connect_line(&session.shared.options, transport.credentials().as_ref())?;
         let inbox = format!("{}>", session.shared.inbox);
         ClientOp::Subscribe { pattern: inbox.as_bytes(), group: b"", sid: INBOX_SID }.write(&mut hello);
         hello.extend(session.shared.wire.subscription_lines());
@@ -194,10 +179,9 @@ impl Session {
                             messages.push_back(message);
                         }
                         Addressing::Tag(tag) => {
-                            message
-                                .header(ERROR_HEADER)
-                                .into_iter()
-                                .for_each(|error| self.shared.wire.on_server_error(error.into()));
+                            if let Some(error) = message.header(ERROR_HEADER) {
+                                self.shared.wire.on_server_error(error.into());
+                            }
                             message.reply_tag = Some(tag);
                             messages.push_back(message);
                         }
@@ -205,7 +189,13 @@ impl Session {
                     }
                     continue;
                 }
-                ServerOp::Info(json) => self.server = self.server.map_or_else(|| read_info(json), Ok).map(Some)?,
+                ServerOp::Info(json) => {
+                    let info: Info = serde_json::from_slice(json).map_err(io::Error::other)?;
+                    self.server.get_or_insert(info.server());
+                    if let Some(text) = info.bellwire_error {
+                        self.report(text);
+                    }
+                }
                 ServerOp::Ping => self.shared.wire.post(ClientOp::Pong),
                 ServerOp::Pong if self.established => {
                     self.last_error = None;
@@ -216,17 +206,19 @@ impl Session {
                 }
                 ServerOp::Pong => self.established = true,
                 ServerOp::Ok => {}
-                ServerOp::Error(text) => {
-                    let text = String::from_utf8_lossy(text).into_owned();
-                    self.shared.wire.on_server_error(text.clone());
-                    self.shared.mailbox.on_server_error(&text);
-                    (self.shared.options.on_status)(Status::ServerError(text.clone()));
-                    self.last_error = Some(text);
-                }
+                ServerOp::Error(text) => self.report(String::from_utf8_lossy(text).into_owned()),
             }
             self.buffer.advance(length);
         }
         Ok(())
+    }
+
+    /// Passes on an error from the server, and keeps it as the cause if the connection ends next.
+    fn report(&mut self, text: String) {
+        self.shared.wire.on_server_error(text.clone());
+        self.shared.mailbox.on_server_error(&text);
+        (self.shared.options.on_status)(Status::ServerError(text.clone()));
+        self.last_error = Some(text);
     }
 }
 
@@ -265,16 +257,6 @@ fn address(
         }
     }
     (Layout::of(&frame, buffer, shared.options.binary), ids, addressing)
-}
-
-fn read_info(json: &[u8]) -> io::Result<ServerInfo> {
-    let info = Value::from_json(json).map_err(io::Error::other)?;
-    let payload_bytes_max =
-        info.field("max_payload").and_then(Value::as_integer).and_then(|bytes| bytes.try_into().ok());
-    Ok(ServerInfo {
-        payload_bytes_max: payload_bytes_max.unwrap_or(usize::MAX),
-        is_bellwire: info.field(BELLWIRE_FIELD).is_some(),
-    })
 }
 
 fn reconnect(shared: &Arc<Shared>, transport: &dyn Transport, mut cause: io::Error) -> io::Result<Session> {

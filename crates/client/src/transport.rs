@@ -3,10 +3,11 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
-use bellwire_core::value::Value;
 use bellwire_nats::Url;
 use bellwire_nats::codec::ServerOp;
 use bellwire_net::{Credentials, TlsOptions};
+
+use crate::handshake::Info;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const GREETING_BYTES_MAX: usize = 32 << 10;
@@ -62,10 +63,10 @@ fn open(url: &Url, tls: &TlsOptions) -> io::Result<OwnedFd> {
     stream.set_nodelay(true).and(stream.set_read_timeout(Some(CONNECT_TIMEOUT)))?;
     let mut greeting = peek_line(&stream)?;
     let info = match ServerOp::parse(&greeting) {
-        Ok(Some((ServerOp::Info(json), _))) => Value::from_json(json).unwrap_or(Value::Null),
-        _ => Value::Null,
+        Ok(Some((ServerOp::Info(json), _))) => serde_json::from_slice(json).map_err(io::Error::other)?,
+        _ => Info::default(),
     };
-    if !url.uses_tls(&info)? {
+    if !url.uses_tls(info.tls_required, info.tls_available)? {
         return Ok(stream.into());
     }
     stream.read_exact(&mut greeting)?;

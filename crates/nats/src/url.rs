@@ -4,8 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use bellwire_core::subject::unescape_token;
-use bellwire_core::value::Value;
 use bellwire_net::{Credentials, HostPort};
+use serde::Serialize;
 
 use crate::DEFAULT_PORT;
 
@@ -28,15 +28,18 @@ impl FromStr for Url {
         let needs_tls = scheme.eq_ignore_ascii_case("tls");
         let (login, place) = rest.rsplit_once('@').map_or((None, rest), |(login, place)| (Some(login), place));
         let place = place.trim_end_matches('/');
+        // The error repeats nothing of the text: in a mistyped URL, a password can stand where the port should.
+        let wrong =
+            || "expected host:port, or a URL such as nats://user:password@host:port or tls://host:port".to_owned();
         if !needs_tls && !scheme.eq_ignore_ascii_case("nats") || place.is_empty() || place.contains('/') {
-            return Err("expected host:port, or a URL such as nats://user:password@host:port or tls://host:port".into());
+            return Err(wrong());
         }
         let decode = |part: &str| String::from_utf8_lossy(&unescape_token(part.as_bytes())).into_owned();
         let credentials = login.map(|login| match login.split_once(':') {
             Some((user, password)) => Credentials::Password(decode(user), decode(password)),
             None => Credentials::Token(decode(login)),
         });
-        let address = HostPort::with_optional_port(place)?;
+        let address = HostPort::with_optional_port(place).map_err(|_| wrong())?;
         Ok(Self {
             address: HostPort { port: if address.port == 0 { DEFAULT_PORT } else { address.port }, ..address },
             needs_tls,
@@ -52,23 +55,25 @@ impl fmt::Display for Url {
 }
 
 impl Url {
-    /// Whether to start TLS with a server whose `INFO` is `info`. It fails if that is needed and not offered.
-    pub fn uses_tls(&self, info: &Value) -> std::io::Result<bool> {
-        let says = |name| info.field(name) == Some(&Value::Bool(true));
-        match says("tls_required") || self.needs_tls && says("tls_available") {
-            false if self.needs_tls => Err(std::io::Error::other("the server does not offer TLS")),
-            uses => Ok(uses),
+    /// Whether to start TLS with a server whose `INFO` has these flags. It fails if that is needed and not offered.
+    pub fn uses_tls(&self, tls_required: bool, tls_available: bool) -> std::io::Result<bool> {
+        if self.needs_tls && !tls_required && !tls_available {
+            return Err(std::io::Error::other("the server does not offer TLS"));
         }
+        Ok(self.needs_tls || tls_required)
     }
 }
 
-/// The fields of `CONNECT` that carry `credentials`.
-pub fn login_fields(credentials: Option<&Credentials>) -> Vec<(&'static str, Value)> {
-    match credentials {
-        Some(Credentials::Password(user, password)) => {
-            vec![("user", user.as_str().into()), ("pass", password.as_str().into())]
-        }
-        Some(Credentials::Token(token)) => vec![("auth_token", token.as_str().into())],
-        None => Vec::new(),
+/// The fields of `CONNECT` that carry `credentials`, to be flattened into it.
+pub fn login_fields(credentials: Option<&Credentials>) -> impl Serialize {
+    #[derive(Serialize)]
+    #[serde(untagged)]
+    enum Login<'a> {
+        Password { user: &'a str, pass: &'a str },
+        Token { auth_token: &'a str },
     }
+    credentials.map(|credentials| match credentials {
+        Credentials::Password(user, pass) => Login::Password { user, pass },
+        Credentials::Token(auth_token) => Login::Token { auth_token },
+    })
 }

@@ -14,12 +14,12 @@ use std::time::{Duration, Instant};
 use bellwire_aw::{Definitions, EventType, Group, adl, names};
 use bellwire_client::{Client, Options, Tcp};
 use bellwire_core::subject;
-use bellwire_core::value::Value;
 use parking_lot::Mutex;
+use serde::Deserialize;
 
 use super::error::{Code, Outcome, run};
 use super::receiving::{Bell, Unacknowledged};
-use super::subscriptions::Subscriptions;
+use super::subscriptions::{Note, Subscriptions};
 use super::types::{Types, covers};
 use super::{PATIENCE, allocated, callbacks, envelope, give, optional_text, required, text};
 use crate::ffi::{self, Out, Text};
@@ -102,6 +102,13 @@ fn connect(host: &str) -> Outcome<Client> {
     Ok(Client::connect_with(server, options)?)
 }
 
+/// What a client needs of the broker's answer about its durable subscriber.
+#[derive(Deserialize)]
+struct DurableInfo {
+    storage: String,
+    note: Option<Note>,
+}
+
 /// With a `group` it may make the client, and with `may_resume` take up one that exists.
 fn open(
     host: Text<'_>,
@@ -130,14 +137,14 @@ fn open(
     }
     let mut definitions = Definitions::default();
     adl::read(&client.definitions()?, &mut definitions).map_err(|error| Code::IncompatibleVersion.because(error))?;
-    let info = match client.manage_durable("info", &name, &Value::fields([])) {
+    let info = match client.durable_info::<DurableInfo>(&name) {
         Ok(_) if !may_resume => return Err(taken.because(format_args!("the client {id} exists"))),
         Err(bellwire_client::Error::Server(_)) => None,
         info => Some(info?),
     };
-    let note = info.as_ref().and_then(|info| info.field("note"));
-    let noted = |key| note?.field(key)?.as_text();
-    let group_name = noted("group")
+    let note = info.as_ref().and_then(|info| info.note.as_ref());
+    let group_name = note
+        .map(|note| note.group.as_str())
         .or(group)
         .ok_or_else(|| Code::UnknownClientId.because(format_args!("there is no client {id}")))?;
     let group = definitions.group(group_name).filter(|_| names::is_client(group_name));
@@ -145,8 +152,7 @@ fn open(
         .ok_or_else(|| Code::UnknownClientGroup.because(format_args!("there is no client group {group_name:?}")))?;
     if let Some(info) = &info {
         // Its queue is as it was made, whatever the settings say now.
-        (group.explicit_destroy, group.guaranteed) =
-            (true, info.field("storage").and_then(Value::as_text) == Some("disk"));
+        (group.explicit_destroy, group.guaranteed) = (true, info.storage == "disk");
     }
     let handle = CLIENTS.insert_with(|handle, word| {
         Arc::new(Session {
@@ -157,9 +163,9 @@ fn open(
             definitions,
             group,
             group_name: group_name.into(),
-            publisher: noted("publisher").map_or_else(random, String::from),
+            publisher: note.map_or_else(random, |note| note.publisher.clone()),
             types: Default::default(),
-            subscriptions: Mutex::new(Subscriptions::of_note(note)),
+            subscriptions: Mutex::new(note.map(Subscriptions::of_note).unwrap_or_default()),
             unacknowledged: Mutex::default(),
             bell: Bell(word),
             waker: Arc::new(Bell(word)).into(),

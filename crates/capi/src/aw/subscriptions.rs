@@ -8,7 +8,7 @@ use bellwire_aw::names;
 use bellwire_client::{Durable, Subscription, SubscriptionHandle};
 use bellwire_core::filter::Filter;
 use bellwire_core::subject::escape_token;
-use bellwire_core::value::Value;
+use serde::{Deserialize, Serialize};
 
 use super::clients::{Session, session};
 use super::error::{Code, Outcome, run};
@@ -34,6 +34,21 @@ pub struct Subscriptions {
     last_id_made: u32,
 }
 
+/// A durable client's state, which the broker keeps with its subscriber.
+#[derive(Deserialize, Serialize)]
+pub struct Note {
+    pub group: String,
+    pub publisher: String,
+    subscriptions: Vec<NotedSubscription>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct NotedSubscription {
+    r#type: String,
+    filter: String,
+    id: u32,
+}
+
 /// What the subjects of the events delivered to the client `id` start with.
 pub fn delivery_prefix(id: &str) -> String {
     format!("_AW.{}.", escape_token(id))
@@ -45,17 +60,9 @@ fn subscription((pattern, filter, id): &Line) -> Subscription<'_> {
 }
 
 impl Subscriptions {
-    pub fn of_note(note: Option<&Value>) -> Self {
-        let read = |entry: &Value| {
-            let text = |key| entry.field(key)?.as_text().map(String::from);
-            Some(((text("type")?, text("filter")?), entry.field("id")?.as_integer()?.try_into().ok()?))
-        };
-        let entries = if let Some(Value::List(entries)) = note.and_then(|note| note.field("subscriptions")) {
-            &entries[..]
-        } else {
-            &[]
-        };
-        Self { ids: entries.iter().filter_map(read).collect(), ..Self::default() }
+    pub fn of_note(note: &Note) -> Self {
+        let ids = note.subscriptions.iter().map(|noted| ((noted.r#type.clone(), noted.filter.clone()), noted.id));
+        Self { ids: ids.collect(), ..Self::default() }
     }
 }
 
@@ -92,15 +99,17 @@ impl Session {
 
     /// Replaces all of a durable client's state at once.
     fn store(&self, name: &str, ids: &BTreeMap<Key, u32>) -> Outcome<()> {
-        let entry = |((name, filter), &id): (&Key, &u32)| {
-            Value::fields([("type", name.as_str().into()), ("filter", filter.as_str().into()), ("id", id.into())])
+        let noted = |((name, filter), &id): (&Key, &u32)| NotedSubscription {
+            r#type: name.clone(),
+            filter: filter.clone(),
+            id,
         };
-        let note = Value::fields([
-            ("group", self.group_name.as_str().into()),
-            ("publisher", self.publisher.as_str().into()),
-            ("subscriptions", Value::List(ids.iter().map(entry).collect())),
-        ]);
-        let durable = Durable::new(name).ack_wait(Duration::ZERO).window(WINDOW).note(note);
+        let note = Note {
+            group: self.group_name.clone(),
+            publisher: self.publisher.clone(),
+            subscriptions: ids.iter().map(noted).collect(),
+        };
+        let durable = Durable::new(name).ack_wait(Duration::ZERO).window(WINDOW).serialized_note(&note)?;
         let durable = if self.group.guaranteed { durable } else { durable.in_memory() };
         let lines =
             ids.iter().flat_map(|(key, &id)| self.lines(names::SUBJECT_PREFIX, key, id)).chain(self.delivery_lines());

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use bellwire_core::Verdict;
 use bellwire_core::subject::{self, SubjectError};
-use bellwire_core::value::Value;
 use bellwire_nats::codec::{ARGUMENT_BYTES_MAX, Frame};
 use bellwire_nats::durable::ERROR_HEADER;
 use bellwire_nats::{CLAIM_SUBJECT, DEFINITIONS_SUBJECT};
 use parking_lot::Mutex;
+use serde::Deserialize;
+pub(crate) use subscriptions::StoredSubscription;
 pub use subscriptions::{Subscription, SubscriptionHandle};
 
 use crate::callbacks::Callbacks;
@@ -174,13 +175,20 @@ impl Client {
 
     /// Takes `name` for as long as this connection lasts, unless another has it. Returns whether it did.
     pub fn claim(&self, name: &str) -> Result<bool, Error> {
-        Ok(self.ask_broker(CLAIM_SUBJECT, name)?.field("held") == Some(&Value::Bool(true)))
+        #[derive(Deserialize)]
+        struct Answer {
+            held: bool,
+        }
+        self.ask_broker(CLAIM_SUBJECT, name).map(|Answer { held }| held)
     }
 
     /// The broker's event types and client groups, as an `.adl` file.
     pub fn definitions(&self) -> Result<String, Error> {
-        let answer = self.ask_broker(DEFINITIONS_SUBJECT, "")?;
-        answer.field("adl").and_then(Value::as_text).map(String::from).ok_or(Error::NotBellwire)
+        #[derive(Deserialize)]
+        struct Answer {
+            adl: String,
+        }
+        self.ask_broker(DEFINITIONS_SUBJECT, "").map(|Answer { adl }| adl)
     }
 
     /// Fails as publishing would if `message` is too large.

@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bellwire_core::filter::Filter;
 use bellwire_core::subject::{self, Pattern};
-use bellwire_core::value::Value;
 use bellwire_nats::codec::ClientOp;
 use bellwire_nats::filters;
+use serde::Serialize;
 
 use super::{CONFIRM_TIMEOUT, Client, check_line};
 use crate::Error;
@@ -42,12 +42,25 @@ impl<'a> Subscription<'a> {
     }
 
     /// As a durable subscriber's requests have it. The broker refuses a group there.
-    pub(crate) fn describe(self) -> Value {
-        let optional = [("filter", self.filter), ("group", self.group)]
-            .into_iter()
-            .filter_map(|(key, text)| Some((key, text?.into())));
-        Value::fields([("pattern", self.pattern.into()), ("id", self.id.into())].into_iter().chain(optional))
+    pub(crate) fn describe(self) -> StoredSubscription {
+        let Self { pattern, id, filter, group } = self;
+        StoredSubscription {
+            pattern: pattern.into(),
+            id,
+            filter: filter.map(String::from),
+            group: group.map(String::from),
+        }
     }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct StoredSubscription {
+    pattern: String,
+    id: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    filter: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    group: Option<String>,
 }
 
 impl<'a> From<&'a str> for Subscription<'a> {

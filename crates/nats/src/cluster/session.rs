@@ -7,13 +7,12 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use bellwire_core::subject::{Pattern, is_brokers_own};
-use bellwire_core::value::Value;
 use bellwire_core::{Admission, Batch, Delivery, DropReason, Event, Format, Identity, Load, Ticket, Timer};
 use bellwire_net::{Alarm, Complaints, Link};
 
 use super::Member;
 use super::envelope::{self, Origin};
-use super::handshake::Connection;
+use super::handshake::{Connection, Info};
 use crate::codec::{ARGUMENT_BYTES_MAX, ClientOp, Frame, ServerOp, headers};
 
 /// A silent server is pinged after this long, and given up after as long again.
@@ -248,7 +247,12 @@ impl Session<'_> {
                     (self.confirmed, self.last_error) = (self.pings.pop_front().unwrap_or(self.confirmed), None)
                 }
                 ServerOp::Info(json) => {
-                    Value::from_json(json).iter().for_each(|info| self.member.discover(&self.connection.server, info))
+                    let info: Info = serde_json::from_slice(json)
+                        .map_err(|error| Some(format!("its INFO is not valid: {error}")))?;
+                    self.member.discover(&self.connection.server, &info);
+                    if let Some(text) = info.bellwire_error {
+                        self.last_error = Some(format!("the cluster said: {}", text.escape_debug()));
+                    }
                 }
                 ServerOp::Error(text) => {
                     let said = format!("the cluster said: {}", text.escape_ascii());

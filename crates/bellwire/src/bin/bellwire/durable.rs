@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use bellwire::Value;
+use serde_json::value::RawValue;
 
 use crate::Failure;
 use crate::connect::Server;
@@ -27,13 +27,17 @@ pub struct Arguments {
 }
 
 pub fn run(command: Command) -> Result<ExitCode, Failure> {
-    let lines = match command {
-        Command::List(server) => server.connect()?.list_durables()?,
-        Command::Info(Arguments { name, server }) => {
-            vec![server.connect()?.manage_durable("info", &name, &Value::fields([]))?]
+    match command {
+        Command::List(server) => {
+            for subscriber in server.connect()?.list_durables()? {
+                writeln!(std::io::stdout(), "{subscriber}")?;
+            }
         }
-        Command::Delete(Arguments { name, server }) => server.connect()?.delete_durable(&name).map(|()| Vec::new())?,
-    };
-    lines.iter().try_for_each(|line| writeln!(std::io::stdout(), "{line}"))?;
+        Command::Info(Arguments { name, server }) => {
+            let info: Box<RawValue> = server.connect()?.durable_info(&name)?;
+            writeln!(std::io::stdout(), "{info}")?;
+        }
+        Command::Delete(Arguments { name, server }) => server.connect()?.delete_durable(&name)?,
+    }
     Ok(ExitCode::SUCCESS)
 }
