@@ -38,6 +38,14 @@ pub(crate) fn read(path: &Path) -> io::Result<Vec<Entry>> {
     lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).map(entry).collect()
 }
 
+/// Reads the file at a start, and warns of the entries that anybody can use.
+pub(crate) fn check(path: &Path) -> io::Result<()> {
+    for Entry { user, .. } in read(path)?.iter().filter(|entry| entry.hash.is_empty()) {
+        log::warn!("{}: {user:?} has no hash, so anybody can log in as that user", path.display());
+    }
+    Ok(())
+}
+
 fn entry(line: &str) -> Result<Entry, String> {
     let (user, rest) = line.split_once(':').ok_or("expected user:hash")?;
     let fields = split(rest, ':');
@@ -85,7 +93,8 @@ fn find<'a>(entries: &'a [Entry], user: &str) -> Option<&'a Entry> {
     [user, "*"].into_iter().find_map(|name| entries.iter().rfind(|entry| entry.user == name))
 }
 
-/// It may take a good part of a second. An entry with no hash takes any password.
+/// It may take a good part of a second. An entry with no hash needs no password, as in the original. Otherwise an
+/// empty password never logs in, even if it is the one that was hashed.
 pub(crate) fn verify(entries: &[Entry], user: &str, password: &str) -> bool {
     // An unknown user takes as long to refuse as a known one.
     let Some(Entry { hash, .. }) =
@@ -93,13 +102,20 @@ pub(crate) fn verify(entries: &[Entry], user: &str, password: &str) -> bool {
     else {
         return false;
     };
-    let matches = match (hash.strip_prefix("$apr1$").and_then(|rest| rest.split_once('$')), hash.strip_prefix("{SHA}"))
-    {
-        (Some((salt, digest)), _) => is_same(&apr1(password.as_bytes(), salt.as_bytes()), digest),
-        (_, Some(digest)) => is_same(&BASE64_STANDARD.encode(Sha1::digest(password)), digest),
-        _ => hash.is_empty() || pwhash::unix::verify(password, hash),
-    };
+    let matches = hash.is_empty() || !password.is_empty() && is_hash_of(hash, password);
     matches && find(entries, user).is_some()
+}
+
+fn is_hash_of(hash: &str, password: &str) -> bool {
+    if let Some((salt, digest)) = hash.strip_prefix("$apr1$").and_then(|rest| rest.split_once('$')) {
+        is_same(&apr1(password.as_bytes(), salt.as_bytes()), digest)
+    } else if let Some(digest) = hash.strip_prefix("{SHA}") {
+        is_same(&BASE64_STANDARD.encode(Sha1::digest(password)), digest)
+    } else if hash.starts_with("$2") {
+        bcrypt::verify(password, hash).unwrap_or(false)
+    } else {
+        pwhash::unix::verify(password, hash)
+    }
 }
 
 fn is_same(a: &str, b: &str) -> bool {
@@ -176,6 +192,16 @@ mod tests {
         }
         assert!(!verify(&file, "stranger", "secret"));
         assert!(verify(&entries("a:{SHA}x\r*:").unwrap(), "stranger", "anything"));
+    }
+
+    #[test]
+    fn a_hash_of_the_empty_password_lets_nobody_in() {
+        let bcrypt = bcrypt::hash("", 4).unwrap();
+        let apr1 = format!("$apr1$salt${}", apr1(b"", b"salt"));
+        for hash in ["{SHA}2jmj7l5rSw0yVb/vlWAYkK/YBwk=", &bcrypt, &apr1] {
+            assert!(is_hash_of(hash, ""), "{hash}");
+            assert!(!verify(&entries(&format!("joe:{hash}")).unwrap(), "joe", ""), "{hash}");
+        }
     }
 
     #[test]

@@ -31,7 +31,9 @@ impl XmlBlasterService {
         }
         XmlBlasterOptions::check_node_id(&options.node_id).map_err(io::Error::other)?;
         options.drivers.check().map_err(io::Error::other)?;
-        options.htpasswd.iter().try_for_each(|path| htpasswd::read(path).map(drop))?;
+        if let Some(path) = &options.htpasswd {
+            htpasswd::check(path)?;
+        }
         let mut service = Self { engine: Engine::start(shell, store, options), listening: Vec::new(), ior: None };
         for (wire, address, listener) in listeners {
             let (engine, ior, port) = (service.engine.clone(), service.ior.clone(), address.port);
@@ -41,7 +43,9 @@ impl XmlBlasterService {
                 Wire::XmlRpc => xmlrpc::acceptor(engine).with_tls_of("xmlrpc"),
                 Wire::Bootstrap => corba::bootstrap_acceptor(shell, ior.map(|ior| ior.to_string()).unwrap_or_default()),
                 Wire::Iiop => {
-                    corba::acceptor(engine, &listener).map(|(acceptor, ior)| (service.ior = Some(ior), acceptor).1)?
+                    let (acceptor, ior) = corba::acceptor(engine, &listener)?;
+                    service.ior = Some(ior);
+                    acceptor
                 }
                 Wire::Rmi => {
                     let registry = Arc::<rmi::Registry>::default();
