@@ -2,8 +2,8 @@ use std::io::{self, Write};
 
 use flate2::write::GzEncoder;
 
-/// The level at which journals come within a tenth of the original journaller's, for the least CPU.
-const GZIP_LEVEL: u32 = 6;
+/// The lowest of zlib-rs's levels at which journals come within a tenth of the size of the original journaller's.
+const GZIP_LEVEL: u32 = 4;
 const WRITE_BYTES: usize = 64 << 10;
 /// While the disk is full, this much is kept for it.
 const UNWRITTEN_BYTES_MAX: usize = 64 << 20;
