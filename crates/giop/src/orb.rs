@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -142,6 +142,8 @@ pub(crate) struct Shared {
     pub(crate) options: OrbOptions,
     pub(crate) complaints: Complaints,
     endpoints: Vec<Endpoint>,
+    /// The port, if it listens on every address and none is advertised in their place.
+    wildcard_port: Option<u16>,
     objects: RwLock<HashMap<Vec<u8>, Arc<dyn Servant>>>,
 }
 
@@ -149,6 +151,13 @@ impl Orb {
     /// Makes an ORB whose references will name `listeners`. Activate the objects that clients
     /// expect to find, and then give the listeners its [`acceptor`](Self::acceptor).
     pub fn new(shell: &Shell, listeners: &[Listener], options: OrbOptions) -> io::Result<Self> {
+        for HostPort { host, .. } in [&options.advertised, &options.alternate].into_iter().flatten() {
+            if host.parse().is_ok_and(|address: IpAddr| address.is_unspecified()) {
+                let cause = format!("cannot advertise {host}: it would lead each client to its own machine");
+                return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
+            }
+        }
+        let wildcard = listeners.iter().find_map(Listener::wildcard).filter(|_| options.advertised.is_none());
         let mut endpoints = listeners.iter().map(Listener::advertised).collect::<io::Result<Vec<_>>>()?.concat();
         let own_port = listeners.first().map_or(0, Listener::port);
         let endpoint =
@@ -160,6 +169,7 @@ impl Orb {
             options,
             complaints: Complaints::default(),
             endpoints,
+            wildcard_port: wildcard.map(|address| address.port()),
             objects: RwLock::default(),
         })))
     }
@@ -191,9 +201,11 @@ impl Orb {
         self.has(DEFAULT_KEY)
     }
 
-    /// Whether `reference` leads first to an address that this ORB's own references name.
+    /// Whether `reference` leads first to this ORB, for a client on this machine.
     pub fn is_reached_by(&self, reference: &ObjectRef) -> bool {
-        reference.endpoints().first().is_some_and(|endpoint| self.0.endpoints.contains(endpoint))
+        let is_own_port = |endpoint: &Endpoint| endpoint.as_tcp().map(|tcp| tcp.port) == self.0.wildcard_port;
+        let is_own = |endpoint| self.0.endpoints.contains(endpoint) || is_loopback(endpoint) && is_own_port(endpoint);
+        reference.endpoints().first().is_some_and(is_own)
     }
 
     /// How it is set up.
@@ -221,15 +233,20 @@ impl Orb {
         &self.0.shell
     }
 
-    /// The address that the client `reached` is known to work for it, so it goes first. Loopback
-    /// does not, since a local client may hand the reference to a remote one.
+    /// Keys such as `EventService` are the same in every broker, so only the addresses keep a client from another.
+    ///
+    /// The address that the client `reached` is known to work for it, so it goes first, even if the machine got it
+    /// after the start. Loopback does not, since a local client may hand the reference to a remote one.
     fn reference_via(&self, type_id: &str, key: &[u8], reached: Option<IpAddr>) -> ObjectRef {
         let mut endpoints = self.0.endpoints.clone();
-        if let Some(host) = reached.filter(|address| !address.is_loopback()).map(|address| address.to_string())
-            && let Some(place) =
-                endpoints.iter().position(|endpoint| endpoint.as_tcp().is_some_and(|tcp| tcp.host == host))
-        {
-            endpoints.swap(0, place);
+        if let Some(address) = reached.filter(|address| !address.is_loopback()) {
+            // TAO's profile for a Unix socket names no host, so a remote client would try the path on its own.
+            endpoints.retain(|endpoint| endpoint.as_tcp().is_some());
+            if let Some(port) = self.0.wildcard_port {
+                let first = Endpoint::Tcp(SocketAddr::new(address, port).into());
+                endpoints.retain(|endpoint| *endpoint != first && !is_loopback(endpoint));
+                endpoints.insert(0, first);
+            }
         }
         ObjectRef::local(type_id, key, &endpoints, self.0.options.charset, self.0.options.has_tls)
     }
@@ -239,4 +256,8 @@ impl Orb {
         // TAO 2.2 leaves the separator of `corbaloc:uiop:path|key` in the key.
         objects.get(key).or_else(|| objects.get(key.strip_prefix(b"|")?)).or_else(|| objects.get(DEFAULT_KEY)).cloned()
     }
+}
+
+fn is_loopback(endpoint: &Endpoint) -> bool {
+    endpoint.as_tcp().is_some_and(|tcp| tcp.host.parse().is_ok_and(|address: IpAddr| address.is_loopback()))
 }

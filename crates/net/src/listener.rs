@@ -1,6 +1,6 @@
 use std::fs::Permissions;
 use std::io;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::pin::pin;
@@ -90,19 +90,20 @@ impl Listener {
         self.endpoint.as_tcp().map_or(0, |address| address.port)
     }
 
-    /// The endpoints to tell clients. For "any address" they are those of this machine's
-    /// interfaces, with loopback last.
+    /// Its address, if that is `0.0.0.0` or `::`.
+    pub fn wildcard(&self) -> Option<SocketAddr> {
+        self.socket.local_addr().ok()?.as_socket().filter(|bound| bound.ip().is_unspecified())
+    }
+
+    /// The endpoints to tell clients. For a wildcard they are this machine's addresses, without those that would lead
+    /// a client elsewhere to its own machine, unless there are no others.
     pub fn advertised(&self) -> io::Result<Vec<Endpoint>> {
-        let Some(any) = self.socket.local_addr()?.as_socket().filter(|bound| bound.ip().is_unspecified()) else {
-            return Ok(vec![self.endpoint.clone()]);
-        };
-        let interfaces = if_addrs::get_if_addrs()?.into_iter().filter(|interface| !interface.is_link_local());
-        let (loopback, outward): (Vec<_>, Vec<_>) = interfaces
-            .map(|interface| interface.ip())
-            .filter(|ip| any.is_ipv6() || ip.is_ipv4())
-            .partition(IpAddr::is_loopback);
-        let all = outward.into_iter().chain(loopback);
-        Ok(all.map(|ip| Endpoint::Tcp(SocketAddr::new(ip, any.port()).into())).collect())
+        let Some(wildcard) = self.wildcard() else { return Ok(vec![self.endpoint.clone()]) };
+        let mut interfaces = if_addrs::get_if_addrs()?;
+        interfaces.retain(|interface| !interface.is_link_local() && (wildcard.is_ipv6() || interface.ip().is_ipv4()));
+        let widest = interfaces.iter().map(Scope::of).max();
+        let chosen = interfaces.iter().filter(|interface| Some(Scope::of(interface)) == widest);
+        Ok(chosen.map(|interface| Endpoint::Tcp(SocketAddr::new(interface.ip(), wildcard.port()).into())).collect())
     }
 
     /// Has `acceptor` serve each connection, until it is stopped.
@@ -120,6 +121,34 @@ impl Listener {
                 log::error!("{endpoint}: no longer accepting connections: {error}");
             }
         });
+    }
+}
+
+/// Where an interface's address means this machine.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Scope {
+    Machine,
+    /// Also in its containers and virtual machines. Other machines have the same address, such as Docker's 172.17.0.1.
+    Guests,
+    Network,
+}
+
+impl Scope {
+    fn of(interface: &if_addrs::Interface) -> Self {
+        const GUEST_BRIDGES: [&str; 8] =
+            ["docker", "podman", "cni-podman", "virbr", "lxcbr", "lxdbr", "vboxnet", "vmnet"];
+        let name = &interface.name;
+        // A router's `br-lan` is a real network, and Docker's `br-0123456789ab` is not.
+        let is_docker_id = |id: &str| id.len() == 12 && id.bytes().all(|digit| digit.is_ascii_hexdigit());
+        if interface.is_loopback() {
+            Self::Machine
+        } else if GUEST_BRIDGES.iter().any(|kind| name.starts_with(kind))
+            || name.strip_prefix("br-").is_some_and(is_docker_id)
+        {
+            Self::Guests
+        } else {
+            Self::Network
+        }
     }
 }
 

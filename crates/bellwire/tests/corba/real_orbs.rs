@@ -1,9 +1,11 @@
-//! omniORB, Combat and omniEvents, unmodified.
+//! omniORB, Combat and omniEvents, unmodified, and the addresses that references give them.
 
 use std::process::Command;
 
+use bellwire_giop::ObjectRef;
+
 use super::support::omniorb::{consuming, omniorb, supply};
-use super::support::{Process, in_own_network, interop, output_of};
+use super::support::{OUTWARD_ADDRESS, Process, in_own_network, interop, output_of};
 use super::*;
 
 fn combat(channel: &str) -> Command {
@@ -89,4 +91,70 @@ fn events_pass_through_omnievents_and_back_into_another_channel() {
         first.supplier().push_all(0..200);
         consumer.expect(0..200);
     });
+}
+
+fn on_every_address(wildcard: &str, adjust: impl FnOnce(&mut Config)) -> Channel {
+    let mut config = Config::default().with_corba(format!("{wildcard}:2809").parse().unwrap());
+    config.access.open = true;
+    adjust(&mut config);
+    Channel::from(config)
+}
+
+fn places(reference: &ObjectRef) -> Vec<String> {
+    reference.endpoints().iter().map(ToString::to_string).collect()
+}
+
+fn ip(arguments: &str) {
+    output_of(Command::new("ip").args(arguments.split(' ')));
+}
+
+#[test]
+fn a_reference_to_a_stopped_broker_does_not_lead_to_one_on_the_callers_loopback() {
+    in_own_network(|| {
+        let far = on_every_address("0.0.0.0", |_| ()).ior;
+        let near = Channel::from(Config::default().with_corba(HostPort::loopback(2809)));
+        let consumer = near.consumer();
+        let output = omniorb(&far, "").arg("supply").output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stderr).contains("TRANSIENT"), "{output:?}");
+        assert!(consumer.events().is_empty());
+    });
+}
+
+#[test]
+fn references_leave_out_the_addresses_that_every_machine_has() {
+    in_own_network(|| {
+        for (bridge, address) in [("docker0", "172.17.0.1"), ("br-0123456789ab", "172.18.0.1"), ("br-lan", "192.0.2.2")]
+        {
+            ip(&format!("link add {bridge} up type bridge"));
+            ip(&format!("address add {address}/32 dev {bridge}"));
+        }
+        for wildcard in ["0.0.0.0", "[::]"] {
+            let channel = on_every_address(wildcard, |_| ());
+            assert_eq!(places(&channel.ior.parse().unwrap()), [&format!("{OUTWARD_ADDRESS}:2809"), "192.0.2.2:2809"]);
+        }
+    });
+}
+
+#[test]
+fn a_remote_client_gets_the_address_that_it_used_and_nothing_that_is_local() {
+    in_own_network(|| {
+        let directory = tempfile::tempdir().unwrap();
+        let socket = directory.path().join("s");
+        // The broker starts before the network does.
+        ip(&format!("address delete {OUTWARD_ADDRESS}/32 dev lo"));
+        let _channel = on_every_address("0.0.0.0", |config| config.corba.unix_socket = Some(socket.clone()));
+        ip(&format!("address add {OUTWARD_ADDRESS}/32 dev lo"));
+        let given =
+            |host| places(&Object::supplier_proxy(&format!("corbaloc::{host}:2809/EventService")).unwrap().reference);
+        assert_eq!(given(OUTWARD_ADDRESS), [format!("{OUTWARD_ADDRESS}:2809")]);
+        let local = given("127.0.0.1");
+        assert!(local.contains(&socket.display().to_string()) && local.contains(&"127.0.0.1:2809".into()), "{local:?}");
+    });
+}
+
+#[test]
+fn a_wildcard_cannot_be_advertised() {
+    let mut config = Config::default().with_corba(HostPort::loopback(0));
+    config.corba.orb.advertised = Some("0.0.0.0:2809".parse().unwrap());
+    assert!(Broker::start(config).err().unwrap().to_string().contains("cannot advertise 0.0.0.0"));
 }
