@@ -21,12 +21,13 @@ pub(crate) fn start(
     let name = host.to_owned().try_into().map_err(io::Error::other)?;
     let mut connection = ClientConnection::new(options.client_config()?, name).map_err(io::Error::other)?;
     while connection.is_handshaking() {
-        connection.complete_io(&mut server)?;
+        connection.complete_io(&mut server).map_err(|error| options.explain(host, error))?;
     }
     let (theirs, ours) = UnixStream::pair()?;
     server.set_nonblocking(true).and(ours.set_nonblocking(true))?;
     let relay = Relay { connection, server, client: ours, plain: greeting, has_heard: false };
-    std::thread::Builder::new().name("bellwire tls".into()).spawn(move || relay.run()).map(|_| theirs)
+    let (host, options) = (host.to_owned(), options.clone());
+    std::thread::Builder::new().name("bellwire tls".into()).spawn(move || relay.run(&host, &options)).map(|_| theirs)
 }
 
 struct Relay {
@@ -61,14 +62,14 @@ fn progress(result: io::Result<usize>) -> io::Result<Option<usize>> {
 }
 
 impl Relay {
-    fn run(mut self) {
+    fn run(mut self, host: &str, options: &TlsOptions) {
         self.connection.set_buffer_limit(None);
         let mut buffer = vec![0; TURN_BYTES];
         let Err(error) = std::iter::repeat(()).try_for_each(|()| self.turn(&mut buffer)) else { return };
         // A server refuses a client's certificate only after the client's side of the handshake has ended.
         let is_refused = !self.has_heard && error.kind() == io::ErrorKind::Other;
         if is_refused {
-            self.plain.extend(format!("-ERR 'TLS: {error}'\r\n").bytes());
+            self.plain.extend(format!("-ERR '{}'\r\n", options.explain(host, error)).bytes());
         }
         let _ = rustix::net::send(&self.client, &self.plain, SendFlags::NOSIGNAL);
         if is_refused {

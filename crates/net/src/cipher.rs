@@ -5,6 +5,7 @@ use std::io::{self, BufRead, IoSlice, Write};
 use std::task::{Context, Poll, ready};
 
 use crate::stream::Stream;
+use crate::tls::Failure;
 
 /// The most that is read, or sealed, at once.
 const TURN_BYTES: usize = 128 << 10;
@@ -119,7 +120,7 @@ impl Cipher {
                 let state = self.connection.process_new_packets().map_err(|error| {
                     // The alert tells the peer why.
                     let _ = self.poll_flush(context, stream);
-                    io::Error::new(io::ErrorKind::InvalidData, format!("TLS: {error}"))
+                    Failure::of(&self.connection, error)
                 })?;
                 let mut reader = self.connection.reader();
                 while let Ok(chunk @ [_, ..]) = reader.fill_buf() {

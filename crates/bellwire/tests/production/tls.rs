@@ -48,7 +48,7 @@ fn a_client_certificate_is_a_login_and_only_the_named_authoritys_count() {
     for (options, cause) in [
         ("--ca ca.pem --certificate bob.pem --key bob.key", "Authorization Violation"),
         ("--ca ca.pem", "CertificateRequired"),
-        (&forged, "alert"),
+        (&forged, "ann.pem (alert DecryptError)"),
         ("--certificate ann.pem --key ann.key", "UnknownIssuer"),
     ] {
         let said = failure_of(&mut publish(&site, options));
@@ -73,6 +73,48 @@ fn a_reload_takes_a_new_certificate_and_keeps_the_connections_on_the_old() {
     output_of(&mut publish(&site, "--ca new.pem"));
     assert_eq!(subscriber.stdout.next(), r#"{"subject":"a","text":"x"}"#);
     assert!(site.reload("").contains("cannot change without a restart"));
+}
+
+/// Runs `script` in `directory`.
+fn shell(directory: &TempDir, script: &str) {
+    output_of(Command::new("sh").args(["-ec", script]).current_dir(directory));
+}
+
+#[test]
+fn the_manuals_self_signed_certificates_log_a_client_in() {
+    let manual = include_str!("../../../../docs/tls.md");
+    let directory = tempfile::tempdir().unwrap();
+    let blocks = |language| manual.split("```").filter_map(|part| part.strip_prefix(language)).collect::<String>();
+    shell(&directory, &blocks("sh\n"));
+    let site = Site::start_in(directory, &blocks("toml\n"));
+    let publishing = blocks("console\n");
+    output_of(
+        bellwire()
+            .args(publishing.split_whitespace().skip(2))
+            .args(["--server", &site.nats])
+            .current_dir(&site.directory),
+    );
+    let said = failure_of(&mut publish(&site, "--ca radio.pem --certificate radio.pem --key radio.key"));
+    assert!(said.contains("not from a trusted authority") && said.contains(">> radio.pem`"), "{said}");
+    site.process.stderr.find("the client refused the certificate in chain.pem");
+    failure_of(&mut publish(&site, "--ca chain.pem --certificate chain.pem --key key.pem"));
+    site.process.stderr.find("the client's certificate is not from a trusted authority");
+}
+
+#[test]
+fn a_certificate_with_no_extensions_is_served_with_a_warning_and_a_bad_key_stops_a_reload() {
+    let site = Site::start_in(certified(&["broker"]), IDENTITY);
+    let request = "openssl req -new -key broker.key -subj /CN=localhost";
+    shell(&site.directory, &format!("{request} | openssl x509 -req -CA ca.pem -CAkey ca.key -out broker.pem"));
+    site.process.signal(Signal::HUP);
+    site.process.stderr.find("broker.pem has no subjectAltName");
+    site.process.stderr.find("reloaded");
+    let connect = format!("openssl s_client -connect {} -CAfile ca.pem -verify_return_error < /dev/null", site.http);
+    shell(&site.directory, &format!("{connect} > shown; grep 'subject=CN *= *localhost' shown"));
+
+    shell(&site.directory, "cp ca.key broker.key");
+    assert!(site.reload(IDENTITY).contains("broker.pem: its certificate is not for the key in broker.key"));
+    shell(&site.directory, &connect);
 }
 
 #[test]

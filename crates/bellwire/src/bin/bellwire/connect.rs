@@ -18,7 +18,7 @@ pub struct Server {
         hide_env_values = true
     )]
     server: String,
-    /// Use TLS, and trust the authorities in this PEM file
+    /// Use TLS, and trust the authorities or self-signed certificates in this PEM file
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
     /// Use TLS, and show this client certificate
