@@ -174,7 +174,7 @@ impl<const MAX: usize> Setting for Count<MAX> {
 pub(super) struct Size<const MAX: usize = { usize::MAX }>(pub(super) usize);
 
 /// No protocol's messages may be larger, so that a batch always has room for one.
-#[cfg(any(feature = "corba", feature = "secure"))]
+#[cfg(any(feature = "corba", feature = "http", feature = "nats", feature = "xmlblaster"))]
 pub(super) type MessageSize = Size<{ 256 << 20 }>;
 
 impl<const MAX: usize> TryFrom<Value> for Size<MAX> {
