@@ -3,8 +3,8 @@
 /**
  * @typedef {Record<string, number>} Reasons
  * @typedef {{total: number, rate: number?}} Flow
- * @typedef {{name: string, protocol: string, user: string?, address: string?, active: boolean, patterns: string[],
- *   rate: number?, queued: number, fill: number, lag_s: number, dropped: Reasons, blocking: string[]}} Subscriber
+ * @typedef {{name: string, protocol: string, user: string?, address: string?, failure: string?,
+ *   active: boolean, patterns: string[], rate: number?, queued: number, fill: number, lag_s: number, dropped: Reasons, blocking: string[]}} Subscriber
  * @typedef {{version: string, uptime_s: number, connections: number, accepted: Flow, delivered: Flow, dropped: Flow,
  *   queued: number, queue_memory: {used: number, limit: number}, subjects: {subject: string, rate: number?}[],
  *   subscriber_count: number, subscribers: Subscriber[], channel_count: number,
@@ -88,7 +88,9 @@ function showTile(name, value, unit, note) {
 }
 
 /** @type {(subscriber: Subscriber) => [string, string]} */
-function stateOf({ active, blocking, lag_s: lag, rate }) {
+function stateOf({ active, blocking, failure, lag_s: lag, rate }) {
+  // With an address to spare, it keeps up although one fails.
+  if (failure) return ['failing', active && !lag ? 'warn' : 'bad'];
   if (!active) return ['away', 'warn'];
   if (lag > 0 && rate === 0) return ['stalled', 'bad'];
   if (lag > 0) return blocking.length ? ['blocking', 'bad'] : ['behind', 'warn'];
@@ -103,7 +105,7 @@ function subscriberRow(subscriber) {
     cell('', user ? `${name} (${user})` : name, make('small', 'code', patterns.join('  '))),
     cell('', subscriber.protocol),
     cell('', make('span', `badge ${tone}`, state)),
-    cell('code', subscriber.address ?? ''),
+    cell('', make('span', 'code', subscriber.address ?? ''), make('small', 'cause', subscriber.failure ?? '')),
     cell('number', amount(subscriber.rate)),
     cell('', bar(share, share >= 0.9 ? 'bad' : ''), amount(subscriber.queued)),
     cell('number', subscriber.lag_s ? span(subscriber.lag_s) : ''),
@@ -130,6 +132,7 @@ function show(status) {
   find('#alerts').replaceChildren(...blockers.slice(0, 5).map(alert));
   if (blockers.length) showHealth('Publishers are waiting', 'bad');
   else if (status.dropped.rate) showHealth('Dropping events', 'bad');
+  else if (subscribers.some((subscriber) => subscriber.failure)) showHealth('Some callbacks are failing', 'warn');
   else if (subscribers.some((subscriber) => subscriber.lag_s)) showHealth('Some subscribers are behind', 'warn');
   else showHealth('Healthy', 'good');
 

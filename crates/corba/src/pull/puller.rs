@@ -66,7 +66,9 @@ impl Arguments for Pull<'_> {
     }
 
     fn write_contexts(&self, writer: &mut Writer<'_>) -> u32 {
-        self.federated.then(|| federation::write_via(writer, Via::default(), self.proxy.channel.id));
+        if self.federated {
+            federation::write_via(writer, Via::default(), self.proxy.channel.id);
+        }
         self.federated.into()
     }
 
@@ -80,13 +82,25 @@ async fn pull_until_gone(proxy: &Proxy, peer: ObjectRef, caller: &Identity) -> S
     let (channel, federated) = (&proxy.channel, federation::channel_of(&peer).is_some());
     let mut client = proxy.client(peer, caller.location);
     client.set_reply_limit(channel.orb().options().message_bytes_max);
-    let (mut waits, mut failing_since) = (true, None);
+    let (mut waits, mut failing_since, mut has_warned) = (true, None, false);
     loop {
         let pull = Pull { proxy, caller, waits, federated, taken: Cell::default() };
         match client.call(if waits { "pull" } else { "try_pull" }, &pull).await {
-            Ok(()) => failing_since = None,
+            Ok(()) => {
+                if has_warned {
+                    channel.site.complaints.warn(format_args!("{}: pulling works again", proxy.name()));
+                }
+                (failing_since, has_warned) = (None, false);
+            }
             Err(error) => {
-                waits ^= matches!(error, CallError::Raised(_));
+                let is_raised = matches!(error, CallError::Raised(_));
+                // An exception from `pull` may only mean that the supplier lacks it.
+                if !(has_warned || waits && is_raised) {
+                    let why = error.to_string();
+                    channel.site.complaints.warn(format_args!("{}: cannot pull: {}", proxy.name(), why.escape_debug()));
+                    has_warned = true;
+                }
+                waits ^= is_raised;
                 let timeout = channel.options().stall_timeout.filter(|_| !federated || channel.plan.journal.is_none());
                 let is_overdue =
                     timeout.is_some_and(|timeout| failing_since.get_or_insert_with(Instant::now).elapsed() >= timeout);
@@ -107,7 +121,9 @@ async fn pull_until_gone(proxy: &Proxy, peer: ObjectRef, caller: &Identity) -> S
             Some(Err(exception)) => (exception != supplier::FULL).then(|| exception.to_string()),
             None => None,
         };
-        refusal.iter().for_each(|why| channel.master.count_dropped(1, DropReason::Refused, why));
+        if let Some(why) = refusal {
+            channel.master.count_dropped(1, DropReason::Refused, &why);
+        }
         tokio::time::sleep(channel.options().pull_retry).await;
     }
 }

@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use super::failures::FailureLog;
 use super::{Call, CallbackDriver, Outcome, Timer};
 use crate::block::Run;
 use crate::{DropReason, Load, Parcel, Subscriber};
@@ -24,6 +26,8 @@ pub enum Spread {
 pub struct Addresses {
     subscriber: Subscriber,
     drivers: Vec<Box<dyn CallbackDriver>>,
+    /// One for each driver.
+    failures: Vec<FailureLog>,
     spread: Spread,
     call_timeout: Duration,
     timer: Box<dyn Timer>,
@@ -39,7 +43,8 @@ impl Addresses {
         call_timeout: Duration,
         timer: Box<dyn Timer>,
     ) -> Self {
-        Self { subscriber, drivers, spread, call_timeout, timer, active: 0 }
+        let failures = drivers.iter().map(|_| FailureLog::default()).collect();
+        Self { subscriber, drivers, failures, spread, call_timeout, timer, active: 0 }
     }
 
     /// Offers the address at `index` as much of `runs` as it takes at once, or with none pings it.
@@ -54,11 +59,23 @@ impl Addresses {
                 self.timer.poll_until(context, deadline).map(|()| Outcome::Unavailable(super::NO_ANSWER.into()))
             }
             other => other,
-        });
-        match outcome.await {
+        })
+        .await;
+        drop(call);
+        if outcome.cause().is_some() || self.failures[index].cause().is_some() {
+            let name = format!("{}, {}", self.subscriber.options().name, self.label(index));
+            self.failures[index].record(name, &outcome, self.timer.now());
+        }
+        match outcome {
             Outcome::Delivered if !rest.is_empty() => Outcome::DeliveredFirst(Parcel(&part).len()),
             outcome => outcome,
         }
+    }
+
+    /// What the log and the status call the address at `index`. Two may be at one host.
+    fn label(&self, index: usize) -> String {
+        let place = self.drivers[index].address().map(|place| format!(" ({})", place.escape_debug()));
+        format!("address {}{}", index + 1, place.unwrap_or_default())
     }
 
     async fn in_turn(&mut self, runs: &VecDeque<Run>) -> Outcome {
@@ -134,6 +151,16 @@ impl CallbackDriver for Addresses {
             self.drivers.iter().enumerate().filter(|&(index, _)| self.spread == Spread::All || index == self.active);
         Some(called.filter_map(|(_, driver)| driver.address()).collect::<Vec<_>>().join(", "))
             .filter(|all| !all.is_empty())
+    }
+
+    fn failure(&self) -> Option<Arc<str>> {
+        if let [only] = &self.failures[..] {
+            return only.cause().cloned();
+        }
+        let describe =
+            |(index, log): (usize, &FailureLog)| log.cause().map(|why| format!("{}: {why}", self.label(index)));
+        let causes: Vec<_> = self.failures.iter().enumerate().filter_map(describe).collect();
+        (!causes.is_empty()).then(|| causes.join("; ").into())
     }
 
     fn deliver<'a>(&'a mut self, parcel: Parcel<'a>) -> Call<'a> {

@@ -2,6 +2,7 @@ use std::future::poll_fn;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use super::failures::FailureLog;
 use super::{Backoff, CallbackDriver, NO_ANSWER, Outcome, RetryPolicy, Timer};
 use crate::{DropReason, Inbox, Load};
 
@@ -20,8 +21,12 @@ pub fn deliver<'a>(
     policy: RetryPolicy,
     timer: &'a mut dyn Timer,
 ) -> impl Future<Output = DropReason> + 'a {
-    driver.address().into_iter().for_each(|address| inbox.subscriber().set_address(Some(address.into())));
-    let mut courier = Courier { inbox, driver, policy, timer, events_max: usize::MAX };
+    if let Some(address) = driver.address() {
+        inbox.subscriber().set_address(Some(address.into()));
+    }
+    // An earlier driver's failure says nothing about this one.
+    inbox.subscriber().set_failure(None);
+    let mut courier = Courier { inbox, driver, policy, timer, events_max: usize::MAX, failures: None };
     async move {
         loop {
             if let Err(reason) = courier.deliver_next().await {
@@ -46,6 +51,8 @@ struct Courier<'a> {
     timer: &'a mut dyn Timer,
     /// After a failure, a named subscriber's parcels start at one event and double.
     events_max: usize,
+    /// Made at the first failure, which most subscribers never have.
+    failures: Option<Box<FailureLog>>,
 }
 
 impl Courier<'_> {
@@ -111,7 +118,9 @@ impl Courier<'_> {
             self.inbox.set_active(true);
         }
         self.events_max = self.events_max.saturating_mul(2);
-        outcome.into_iter().for_each(|outcome| self.settle(&outcome));
+        if let Some(outcome) = outcome {
+            self.settle(&outcome);
+        }
         Ok(())
     }
 
@@ -217,21 +226,40 @@ impl Courier<'_> {
         })
         .await;
         drop(call);
-        match (outcome, ended) {
+        let outcome = match (outcome, ended) {
             // The queue is another's now, and this one's failure says nothing about that one.
             (outcome, Some(reason))
                 if self.inbox.is_leased() && outcome.as_ref().is_none_or(|outcome| outcome.cause().is_some()) =>
             {
-                Err(reason)
+                return Err(reason);
             }
-            (Some(outcome), _) => Ok(outcome),
-            (None, None) if self.inbox.is_leased() => Ok(Outcome::Unavailable(NO_ANSWER.into())),
+            (Some(outcome), _) => outcome,
+            (None, None) if self.inbox.is_leased() => Outcome::Unavailable(NO_ANSWER.into()),
             (None, ended) => {
                 let reason = ended.unwrap_or_else(|| close(&self.inbox, DropReason::Stalled, NO_ANSWER));
                 self.inbox.dropped(usize::MAX, DropReason::Unconfirmed, NO_ANSWER);
-                Err(reason)
+                return Err(reason);
             }
+        };
+        if ended.is_none() {
+            self.report(&outcome);
         }
+        Ok(outcome)
+    }
+
+    /// Puts a failure, or the end of one, in the log and the status.
+    fn report(&mut self, outcome: &Outcome) {
+        let of_addresses = self.driver.failure();
+        let is_healthy = self.failures.is_none() && of_addresses.is_none() && outcome.cause().is_none();
+        // One that is gone is closed next, which logs the cause.
+        if is_healthy || matches!(outcome, Outcome::Gone(_)) {
+            return;
+        }
+        let (subscriber, failures) = (self.inbox.subscriber(), self.failures.get_or_insert_default());
+        if of_addresses.is_none() {
+            failures.record(&subscriber.options().name, outcome, self.timer.now());
+        }
+        subscriber.set_failure(of_addresses.or_else(|| failures.cause().cloned()));
     }
 
     fn give_up(&mut self, reason: DropReason, why: &str) -> DropReason {

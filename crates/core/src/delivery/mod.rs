@@ -3,9 +3,11 @@
 mod addresses;
 mod backoff;
 mod courier;
+mod failures;
 
 use std::borrow::Cow;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -17,7 +19,8 @@ use crate::{Load, Parcel};
 
 const NO_ANSWER: &str = "the call got no answer";
 
-/// What a call to a subscriber came to. The text says why, for the log and the dead letter.
+/// What a call to a subscriber came to. The text says why, for the log, the status and the dead letter.
+/// It must hold no secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     /// It handled the events, or answered the ping.
@@ -69,6 +72,12 @@ pub trait CallbackDriver {
 
     /// Where it calls, for the status. It must hold no secret.
     fn address(&self) -> Option<String> {
+        None
+    }
+
+    /// For a driver with several addresses, which logs their failures itself: why any are failing.
+    /// The status shows this in place of the last call's cause. It must hold no secret.
+    fn failure(&self) -> Option<Arc<str>> {
         None
     }
 

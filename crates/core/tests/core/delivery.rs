@@ -180,3 +180,14 @@ fn a_probe_removes_a_dead_subscriber_and_leaves_a_live_one() {
     assert_eq!((live.run(70_000), dead.run(70_000)), (None, Some(DropReason::Unreachable)));
     assert_eq!(live.calls(), "ping");
 }
+
+#[test]
+fn the_cause_of_a_failure_is_kept_as_one_short_line_until_a_call_works() {
+    let mut rig = Rig::new(&["a"], |_| Some(Outcome::Failed(format!("no\r\nroom{}", "!".repeat(1000)).into())));
+    rig.run(1);
+    let failure = rig.subscriber.failure().unwrap();
+    assert!(failure.starts_with("no  room!") && failure.len() == 300, "{failure}");
+    *rig.driver.answer.borrow_mut() = Box::new(|_| Some(Outcome::Delivered));
+    rig.run(100);
+    assert_eq!((rig.subscriber.failure(), rig.subscriber.stats().delivered), (None, 1));
+}

@@ -115,7 +115,7 @@ impl RmiCallback {
             None => self
                 .look_up()
                 .await
-                .map_err(|error| Failure::unreachable(format_args!("cannot look up {}: {error}", self.name)))?,
+                .map_err(|error| Failure::unreachable(format_args!("cannot look it up: {error}")))?,
         };
         let mut call = calling(&object, BY_HASH, hash);
         match updates {
