@@ -113,7 +113,7 @@ pub struct Client {
 
 struct Target {
     reference: ObjectRef,
-    /// The one that last worked is first.
+    /// The first is the one in use. One that fails goes to the back.
     routes: Vec<Route>,
     addressing: Addressing,
 }
@@ -181,17 +181,7 @@ impl Client {
         let mut may_go_home = self.forward.is_some();
         let mut switched_charset = false;
         for _ in 0..HOPS_MAX {
-            let kept = self.connection.take().and_then(Connection::if_still_open);
-            let reused = kept.is_some();
-            let step = match kept {
-                Some(connection) => self.request(connection, operation, arguments).await,
-                // Boxed, since this future would be most of the size of every call's.
-                None => match Box::pin(self.connect()).await {
-                    Ok(connection) => self.request(connection, operation, arguments).await,
-                    Err(error) => Err(error),
-                },
-            };
-            match step {
+            match self.request_at_any_address(operation, arguments).await {
                 Ok(Step::Returned) => return Ok(()),
                 Ok(Step::Forward { to, permanently }) => {
                     (self.connection, may_go_home) = (None, false);
@@ -201,7 +191,6 @@ impl Client {
                     }
                 }
                 Ok(Step::Readdress(addressing)) => self.target().addressing = addressing,
-                Ok(Step::Closed) | Err(CallError::Interrupted) if reused => {}
                 Err(CallError::Unconvertible(_)) if !switched_charset && self.switch_charset(arguments) => {
                     switched_charset = true;
                 }
@@ -230,21 +219,49 @@ impl Client {
         self.forward.as_deref_mut().unwrap_or(&mut self.home)
     }
 
-    async fn connect(&mut self) -> Result<Box<Connection>, CallError> {
-        let (shell, owner, reply_bytes_max) = (self.shell.clone(), self.owner, self.reply_bytes_max);
-        let routes = &mut self.target().routes;
-        let mut trouble = "the reference has no IIOP address".to_owned();
-        for index in 0..routes.len() {
-            match dial(&shell, &routes[index].endpoint, owner).await {
-                Ok(link) => {
-                    routes[..=index].rotate_right(1);
-                    let framer = Framer::new(reply_bytes_max, shell.inbound());
-                    return Ok(Box::new(Connection { link, framer, requests_sent: 0 }));
-                }
-                Err(error) => trouble = format!("cannot connect to {}: {error}", routes[index].endpoint),
+    /// Tries each of the target's addresses once, for as long as the request surely did not run and
+    /// another server might take it.
+    async fn request_at_any_address(&mut self, operation: &str, arguments: &dyn Arguments) -> Result<Step, CallError> {
+        let mut tried = 0;
+        loop {
+            let kept = self.connection.take().and_then(Connection::if_still_open);
+            let reused = kept.is_some();
+            let connection = match kept {
+                Some(connection) => Ok(connection),
+                // Boxed, since this future would be most of the size of every call's.
+                None => Box::pin(self.connect()).await,
+            };
+            let step = match connection {
+                Ok(connection) => self.request(connection, operation, arguments).await,
+                Err(error) => Err(error),
+            };
+            match &step {
+                Ok(Step::Closed) | Err(CallError::Interrupted) if reused => continue,
+                Ok(Step::Closed) | Err(CallError::Unreachable(_)) => tried += 1,
+                Ok(Step::Raised(exception, _)) if is_transient(exception) => tried += 1,
+                _ => return step,
+            }
+            let addresses = self.target().routes.len();
+            if addresses > 1 {
+                self.target().routes.rotate_left(1);
+                self.connection = None;
+            }
+            if tried >= addresses {
+                return step;
             }
         }
-        Err(CallError::Unreachable(trouble))
+    }
+
+    /// Connects to the target's first address.
+    async fn connect(&mut self) -> Result<Box<Connection>, CallError> {
+        let Some(endpoint) = self.target().routes.first().map(|route| route.endpoint.clone()) else {
+            return Err(CallError::Unreachable("the reference has no IIOP address".into()));
+        };
+        let link = dial(&self.shell, &endpoint, self.owner)
+            .await
+            .map_err(|error| CallError::Unreachable(format!("cannot connect to {endpoint}: {error}")))?;
+        let framer = Framer::new(self.reply_bytes_max, self.shell.inbound());
+        Ok(Box::new(Connection { link, framer, requests_sent: 0 }))
     }
 
     /// Code sets are fixed for a connection. If the server's other one suits `arguments`, this
@@ -320,9 +337,18 @@ impl Route {
     }
 }
 
+/// Whether the request did not run because of this server's state, which another address may not share.
+fn is_transient(exception: &Exception) -> bool {
+    did_not_run(exception, &["TRANSIENT", "COMM_FAILURE", "NO_RESPONSE", "OBJ_ADAPTER"])
+}
+
 fn is_absence(exception: &Exception) -> bool {
+    is_transient(exception) || did_not_run(exception, &["OBJECT_NOT_EXIST"])
+}
+
+fn did_not_run(exception: &Exception, names: &[&str]) -> bool {
     matches!(exception, Exception::System(SystemException { name, completion: Completion::No, .. })
-        if matches!(&**name, "OBJECT_NOT_EXIST" | "TRANSIENT" | "COMM_FAILURE"))
+        if names.contains(&&**name))
 }
 
 impl Connection {

@@ -163,6 +163,39 @@ fn each_address_of_a_reference_is_tried_over_ipv4_and_ipv6() {
 }
 
 #[test]
+fn the_next_address_takes_over_a_push_that_surely_did_not_run() {
+    let orderly_close = Answer::HangUp(message(CLOSE_CONNECTION, |_| ()));
+    for answer in [Answer::Raise("TRANSIENT", NO), Answer::Raise("OBJ_ADAPTER", NO), orderly_close] {
+        let (channel, spare) = (Channel::start(), Consumer::listen(|_| Answer::Return));
+        let first = Consumer::listen(move |_| answer.clone());
+        join(&channel.ior, &reference_to(&[first.address, spare.address])).unwrap();
+        channel.supplier().push_all(0..3);
+        spare.expect(0..3);
+        assert_eq!(first.events(), [0]);
+    }
+}
+
+#[test]
+fn the_next_address_is_not_sent_a_push_that_may_have_run() {
+    let (channel, spare) = (Channel::start(), Consumer::listen(|_| Answer::Return));
+    let first = Consumer::listen(|number| if number == 0 { Answer::Raise("TRANSIENT", MAYBE) } else { Answer::Return });
+    join(&channel.ior, &reference_to(&[first.address, spare.address])).unwrap();
+    channel.supplier().push_all(0..2);
+    first.expect(0..2);
+    assert!(spare.events().is_empty());
+}
+
+#[test]
+fn the_status_says_why_a_consumer_fails() {
+    let channel = Channel::start();
+    let _consumer = channel.consumer_that(|_| Answer::Raise("TRANSIENT", NO));
+    channel.supplier().push_all([0]);
+    eventually("it has the cause", || {
+        channel.broker.status().to_string().contains(r#""failure":"it raised TRANSIENT"#)
+    });
+}
+
+#[test]
 fn a_forward_is_kept_until_its_target_goes_and_then_the_first_reference_is_asked_again() {
     let first =
         Consumer::listen(|number| if number < 2 { Answer::Return } else { Answer::Raise("OBJECT_NOT_EXIST", NO) });
