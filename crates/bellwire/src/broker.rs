@@ -100,13 +100,21 @@ impl Broker {
         })
     }
 
-    /// Takes the access settings and the routes from `config`, and reads the certificates again. Clients stay
-    /// connected, and lose the subscriptions that they may no longer have. After an error, nothing has changed.
+    /// Takes the access settings, the routes and the webhooks from `config`, and reads the certificates again.
+    /// Clients stay connected, and lose the subscriptions that they may no longer have.
+    /// After an error, nothing has changed.
     pub fn reload(&self, config: Config) -> Result<(), Error> {
         config.check_access(&self.exposures)?;
+        #[cfg(feature = "http")]
+        config.http.check()?;
         self.shell.access().replace(config.access)?;
         self.hub().set_routes(config.hub.routes);
         self.hub().recheck_permissions();
+        // The rest is in force by now, so this is no failure of the reload.
+        #[cfg(feature = "http")]
+        if let Err(error) = self.http.set_webhooks(&config.http.webhooks) {
+            log::error!("cannot start {error}");
+        }
         Ok(())
     }
 

@@ -1,13 +1,24 @@
-//! CloudEvents 1.0. Inside the broker one is always in binary mode: its attributes are `ce-` headers, and its data is the body.
+//! CloudEvents 1.0. One that is posted is kept in binary mode: its attributes are `ce-` headers, and its data is the body.
 
-use bellwire_core::Event;
-use bellwire_core::value::{Kind, Value};
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use std::collections::BTreeMap;
+
+use bellwire_core::value::{Kind, TYPE_HEADER, Value, ValueError};
+use bellwire_core::{Event, Hub};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode, utf8_percent_encode};
+
+use crate::publish::is_of_event;
 
 pub(crate) const PREFIX: &str = "ce-";
 const REQUIRED: [&str; 4] = ["specversion", "id", "source", "type"];
 /// What the HTTP binding escapes in a header.
-pub(crate) const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
+
+/// The NATS binding has the media type in this header. The HTTP binding forbids it, and uses `Content-Type`.
+const DATA_CONTENT_TYPE: &str = "ce-datacontenttype";
+/// What the media types of the structured and batch modes start with.
+const STRUCTURED: &str = "application/cloudevents";
+const STRUCTURED_JSON: &str = "application/cloudevents+json";
+const BATCH_JSON: &str = "application/cloudevents-batch+json";
 
 /// An event's header lines and body.
 pub(crate) struct Message {
@@ -16,22 +27,44 @@ pub(crate) struct Message {
 }
 
 impl Message {
-    fn header(&self, name: &str) -> Option<&[u8]> {
-        Event { headers: &self.headers, ..Event::default() }.header(name)
+    fn event(&self) -> Event<'_> {
+        Event { headers: &self.headers, ..Event::default() }
     }
 
-    fn checked(self) -> Result<Self, String> {
+    fn header(&self, name: &str) -> Option<&[u8]> {
+        self.event().header(name)
+    }
+
+    /// Checks a CloudEvent in binary mode, and names its media type for NATS subscribers too.
+    fn completed(mut self) -> Result<Self, String> {
         let attribute = |name: &str| self.header(&format!("{PREFIX}{name}")).filter(|value| !value.is_empty());
-        match REQUIRED.into_iter().find(|name| attribute(name).is_none()) {
-            Some(name) => Err(format!("a CloudEvent needs the attribute {name}")),
-            None if attribute("specversion") != Some(b"1.0") => Err("only CloudEvents 1.0 is taken".into()),
-            None => Ok(self),
+        if let Some(name) = REQUIRED.into_iter().find(|name| attribute(name).is_none()) {
+            return Err(format!("a CloudEvent needs the attribute {name}"));
         }
+        if attribute("specversion") != Some(b"1.0") {
+            return Err("only CloudEvents 1.0 is taken".into());
+        }
+        for (name, value) in self.event().header_lines().filter(|(name, _)| name.starts_with(PREFIX.as_bytes())) {
+            if percent_decode(value).decode_utf8().is_err() {
+                return Err(format!("the header {:.100} is not UTF-8", String::from_utf8_lossy(name)));
+            }
+        }
+        if let (Some(media_type), None) = (self.header("content-type"), self.header(DATA_CONTENT_TYPE)) {
+            let line = format!("{DATA_CONTENT_TYPE}: {}\r\n", percent_encode(media_type, ESCAPED));
+            self.headers.extend(line.bytes());
+        }
+        Ok(self)
     }
 }
 
 fn media_type(content_type: &[u8]) -> String {
     String::from_utf8_lossy(content_type).split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+}
+
+/// Whether a `Content-Type` names a format of CloudEvents that [`unpack`] cannot read.
+pub(crate) fn is_unknown_format(content_type: &[u8]) -> bool {
+    let media_type = media_type(content_type);
+    media_type.starts_with(STRUCTURED) && ![STRUCTURED_JSON, BATCH_JSON].contains(&&*media_type)
 }
 
 /// The events in a request. One that is not a CloudEvent is itself.
@@ -41,12 +74,12 @@ pub(crate) fn unpack(posted: Message) -> Result<Vec<Message>, String> {
     let kept: Vec<u8> =
         posted.headers.split_inclusive(|&byte| byte == b'\n').filter(is_kept).flatten().copied().collect();
     match &*media_type(posted.header("content-type").unwrap_or_default()) {
-        "application/cloudevents+json" => Ok(vec![of_structured(&parse()?, kept)?]),
+        STRUCTURED_JSON => Ok(vec![of_structured(&parse()?, kept)?]),
         // With one number for all of them, the first would make duplicates of the rest.
-        "application/cloudevents-batch+json" if posted.header("bellwire-sequence").is_some() => {
+        BATCH_JSON if posted.header("bellwire-sequence").is_some() => {
             Err("a batch cannot have a sequence number".into())
         }
-        "application/cloudevents-batch+json" => match parse()? {
+        BATCH_JSON => match parse()? {
             Value::List(events) => {
                 let each = |(event, number)| {
                     of_structured(event, kept.clone())
@@ -56,10 +89,7 @@ pub(crate) fn unpack(posted: Message) -> Result<Vec<Message>, String> {
             }
             _ => Err("a batch is a JSON array".into()),
         },
-        other if other.starts_with("application/cloudevents") => {
-            Err("only the JSON format of CloudEvents is taken".into())
-        }
-        _ if posted.header("ce-specversion").is_some() => Ok(vec![posted.checked()?]),
+        _ if posted.header("ce-specversion").is_some() => Ok(vec![posted.completed()?]),
         _ => Ok(vec![posted]),
     }
 }
@@ -94,6 +124,65 @@ fn of_structured(event: &Value, mut headers: Vec<u8>) -> Result<Message, String>
         (None, Some(Ok(Value::Bytes(bytes)))) => (bytes, None),
         _ => return Err("a CloudEvent has data, or base64 in data_base64, and not both".into()),
     };
-    headers.extend(content_type.or(implied).iter().flat_map(|text| format!("content-type: {text}\r\n").into_bytes()));
-    Message { headers, body }.checked()
+    if let Some(media_type) = content_type.or(implied) {
+        headers.extend(format!("content-type: {media_type}\r\n").bytes());
+    }
+    Message { headers, body }.completed()
+}
+
+/// An event as an HTTP request. The headers' names are in lower case.
+pub(crate) struct Outgoing {
+    pub(crate) headers: BTreeMap<String, String>,
+    pub(crate) body: Vec<u8>,
+}
+
+/// Makes a CloudEvent of any event, with `id` unless it has its own. One that is in structured mode stays so.
+pub(crate) fn pack(hub: &Hub, event: &Event<'_>, id: &str) -> Result<Outgoing, ValueError> {
+    let mut headers = BTreeMap::new();
+    let is_token = |name: &[u8]| name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    for (name, value) in event.header_lines().filter(|(name, _)| is_of_event(name) && is_token(name)) {
+        let name = String::from_utf8_lossy(name).to_ascii_lowercase();
+        headers.entry(name).or_insert_with(|| percent_encode(value, CONTROLS).to_string());
+    }
+    // These replace a publisher's, which could otherwise pass for ours.
+    let (subject, typed) = (percent_encode(event.subject, ESCAPED).to_string(), hub.typed_value_of(event)?);
+    headers.insert("bellwire-subject".into(), subject.clone());
+    if let Some(signature) = typed.as_ref().and_then(Value::signature) {
+        headers.insert(TYPE_HEADER.to_ascii_lowercase(), signature);
+    }
+
+    let declared = take_content_type(&mut headers);
+    let (content_type, body) = match typed {
+        Some(value) => ("application/json".into(), value.to_string().into()),
+        None => (declared.unwrap_or_else(|| guess_content_type(event).into()), event.body.to_vec()),
+    };
+    if !media_type(content_type.as_bytes()).starts_with(STRUCTURED) {
+        for (name, default) in REQUIRED.into_iter().zip(["1.0", id, "/bellwire", &subject]) {
+            let value = headers.entry(format!("{PREFIX}{name}")).or_default();
+            if value.is_empty() {
+                *value = default.into();
+            }
+        }
+    }
+    headers.insert("content-type".into(), content_type);
+    Ok(Outgoing { headers, body })
+}
+
+/// Removes both headers that may name the body's media type, and returns that.
+fn take_content_type(headers: &mut BTreeMap<String, String>) -> Option<String> {
+    let attribute = headers
+        .remove(DATA_CONTENT_TYPE)
+        .map(|escaped| percent_encode(&Vec::from_iter(percent_decode(escaped.as_bytes())), CONTROLS).to_string());
+    [headers.remove("content-type"), attribute].into_iter().flatten().find(|text| !text.is_empty())
+}
+
+/// Over NATS, a CloudEvent in structured mode needs no header to say so.
+fn guess_content_type(event: &Event<'_>) -> &'static str {
+    let is_binary_mode = event.header("ce-specversion").is_some();
+    let is_cloudevent = |json: &Value| json.field("specversion").is_some() && of_structured(json, Vec::new()).is_ok();
+    match Value::from_json(event.body) {
+        Ok(json) if !is_binary_mode && is_cloudevent(&json) => STRUCTURED_JSON,
+        Ok(_) => "application/json",
+        Err(_) => "application/octet-stream",
+    }
 }

@@ -9,4 +9,4 @@ mod stream;
 mod webhook;
 
 pub use service::{DEFAULT_PORT, HttpOptions, HttpService};
-pub use webhook::{Secret, Webhook};
+pub use webhook::{Headers, Secret, Webhook};

@@ -1,16 +1,39 @@
-//! `POST /events/<subject>`.
+//! `POST /events/<subject>`, and the handshake that may come before it.
 
 use bellwire_core::{Action, Batch, Channel, Event, Identity, Refusal, subject};
-use bellwire_net::http::{Request, Response};
+use bellwire_net::http::header::{self, HeaderValue};
+use bellwire_net::http::{Request, no_content, refusal};
 
 use crate::cloudevents::{self, Message};
-use crate::service::{Outcome, Server, refuse};
+use crate::service::{EVENT_METHODS, Outcome, Server, refuse, with_header};
 
 /// Whether an HTTP header belongs to the event, and not to the request that carries it.
 pub(crate) fn is_of_event(name: &[u8]) -> bool {
     let starts =
         |prefix: &str| name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()));
     starts(cloudevents::PREFIX) || starts("bellwire-") || name.eq_ignore_ascii_case(b"content-type")
+}
+
+fn check(server: &Server, subject: &[u8], who: &Identity) -> Outcome<()> {
+    subject::check(subject).or_else(|error| refuse(400, error.to_string()))?;
+    if subject::has_wildcard(subject) {
+        return refuse(400, "a subject to publish on has no wildcards");
+    }
+    if !server.shell.hub().allows(who, Action::Publish, [subject]) {
+        return refused(Refusal::Denied);
+    }
+    Ok(())
+}
+
+/// Answers `OPTIONS`. A sender of CloudEvents asks with it for leave to post, which it gets if it may publish.
+pub(crate) fn handshake(server: &Server, request: &Request, subject: &[u8], who: &Identity) -> Outcome {
+    let mut answer = with_header(no_content(), header::ALLOW, EVENT_METHODS);
+    if let Some(origin) = request.headers().get("webhook-request-origin") {
+        check(server, subject, who)?;
+        answer.headers_mut().insert("webhook-allowed-origin", origin.clone());
+        answer.headers_mut().insert("webhook-allowed-rate", HeaderValue::from_static("*"));
+    }
+    Ok(answer)
 }
 
 /// It answers once the events are accepted, and on disk if any are durable.
@@ -21,16 +44,15 @@ pub(crate) async fn answer(
     who: &Identity,
     channel: &Channel,
 ) -> Outcome {
-    subject::check(subject).or_else(|error| refuse(400, error.to_string()))?;
-    if subject::has_wildcard(subject) {
-        return refuse(400, "a subject to publish on has no wildcards");
-    }
-    if !server.shell.hub().allows(who, Action::Publish, [subject]) {
-        return refused(Refusal::Denied);
-    }
+    check(server, subject, who)?;
     let (head, body) = request.into_parts();
-    if head.headers.get("content-encoding").is_some_and(|encoding| encoding != "identity") {
-        return refuse(415, "a body cannot be compressed");
+    let is_identity = |coding: &HeaderValue| coding.as_bytes().eq_ignore_ascii_case(b"identity");
+    if !head.headers.get_all(header::CONTENT_ENCODING).iter().all(is_identity) {
+        let refusal = refusal(415, "a body cannot be compressed");
+        return Err(with_header(refusal, header::ACCEPT_ENCODING, "identity").into());
+    }
+    if head.headers.get(header::CONTENT_TYPE).is_some_and(|value| cloudevents::is_unknown_format(value.as_bytes())) {
+        return refuse(415, "only the JSON format of CloudEvents is taken");
     }
     let own = head.headers.iter().filter(|(name, _)| is_of_event(name.as_ref()));
     let headers = own
@@ -53,9 +75,7 @@ pub(crate) async fn answer(
     };
     let published = async { server.store.publish(channel, who, batch, misused)?.accepted().await };
     published.await.or_else(refused)?;
-    let mut done = Response::new(String::new().into());
-    *done.status_mut() = 204.try_into().unwrap_or_default();
-    Ok(done)
+    Ok(no_content())
 }
 
 fn refused<T>(refusal: Refusal) -> Outcome<T> {

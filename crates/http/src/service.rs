@@ -3,17 +3,22 @@ use std::io;
 use std::sync::Arc;
 
 use bellwire_core::{Action, Channel, Identity, QueueLimits};
-use bellwire_net::http::header::{self, HeaderValue};
-use bellwire_net::http::{self, Request, Response, refusal, response};
-use bellwire_net::{Acceptor, Endpoint, HostPort, Listener, Quota, STATUS_SUBJECT, Service, Shell};
+use bellwire_net::http::header::{self, HeaderName, HeaderValue};
+use bellwire_net::http::{self, Request, Response, no_content, refusal, response};
+use bellwire_net::{Acceptor, Endpoint, HostPort, Listener, STATUS_SUBJECT, Service, Shell};
 use bellwire_store::Store;
 use percent_encoding::percent_decode_str;
 
-use crate::{Webhook, gate, metrics, publish, stream, webhook};
+use crate::webhook::{self, Webhooks};
+use crate::{Webhook, gate, metrics, publish, stream};
 
 /// nats-server's monitoring port.
 pub const DEFAULT_PORT: u16 = 8222;
 const WIRE: &str = "http";
+pub(crate) const EVENT_METHODS: &str = "GET, HEAD, POST, OPTIONS";
+const PAGE_METHODS: &str = "GET, HEAD, OPTIONS";
+/// Any other is answered with 501, and not with 405.
+const KNOWN_METHODS: [&str; 9] = ["GET", "HEAD", "POST", "OPTIONS", "PUT", "PATCH", "DELETE", "CONNECT", "TRACE"];
 
 const PAGE: [(&str, &str, &str); 3] = [
     ("/", "text/html; charset=utf-8", include_str!("../page/index.html")),
@@ -46,6 +51,13 @@ impl Default for HttpOptions {
     }
 }
 
+impl HttpOptions {
+    /// Says what is wrong with the webhooks, if anything.
+    pub fn check(&self) -> io::Result<()> {
+        webhook::check(&self.webhooks)
+    }
+}
+
 /// What a listener's connections share.
 pub(crate) struct Server {
     pub(crate) shell: Shell,
@@ -56,15 +68,16 @@ pub(crate) struct Server {
 /// The running listener and webhooks.
 pub struct HttpService {
     listening: Option<(String, HostPort, Acceptor)>,
-    store: Store,
-    couriers: Quota,
+    webhooks: Webhooks,
 }
 
 impl HttpService {
     /// Binds the listener, if there is to be one, and starts the webhooks.
     pub fn start(shell: &Shell, store: &Store, mut options: HttpOptions) -> io::Result<Self> {
+        options.check()?;
         let listener = options.listen.clone().map(|address| Listener::bind(&Endpoint::Tcp(address))).transpose()?;
-        let couriers = webhook::start(shell, store, std::mem::take(&mut options.webhooks))?;
+        let webhooks = Webhooks::new(shell, store);
+        webhooks.set(&std::mem::take(&mut options.webhooks))?;
         let listening = listener.zip(options.listen.clone()).map(|(listener, address)| {
             let address = HostPort { port: listener.port(), ..address };
             let server = Arc::new(Server { shell: shell.clone(), store: store.clone(), options });
@@ -82,7 +95,13 @@ impl HttpService {
             listener.accept(&acceptor);
             (format!("{}://{address}/", if shell.access().has_tls(WIRE) { "https" } else { "http" }), address, acceptor)
         });
-        Ok(Self { listening, store: store.clone(), couriers })
+        Ok(Self { listening, webhooks })
+    }
+
+    /// Calls just these webhooks from now on, and resumes those that a 410 has paused. Queues are kept.
+    /// If one cannot be started, the rest still are.
+    pub fn set_webhooks(&self, webhooks: &[Webhook]) -> io::Result<()> {
+        self.webhooks.set(webhooks)
     }
 
     /// Where it listens, with the real port if 0 was asked for.
@@ -105,8 +124,11 @@ pub(crate) fn refuse<T>(status: u16, why: impl AsRef<str>) -> Outcome<T> {
 
 impl Server {
     /// `channel` is the connection's, so that its events keep their order.
-    async fn answer(&self, request: Request, client: &Identity, channel: &OnceCell<Channel>) -> Outcome {
-        let (path, is_get) = (request.uri().path().to_owned(), matches!(request.method().as_str(), "GET" | "HEAD"));
+    async fn answer(&self, mut request: Request, client: &Identity, channel: &OnceCell<Channel>) -> Outcome {
+        let (path, method) = (request.uri().path().to_owned(), request.method().clone());
+        if !KNOWN_METHODS.contains(&method.as_str()) {
+            return refuse(501, format!("the methods are {EVENT_METHODS}"));
+        }
         if path == "/healthz" {
             let hub = self.shell.hub();
             return match (hub.failure(), hub.is_stopping()) {
@@ -115,22 +137,28 @@ impl Server {
                 (None, false) => Ok(refusal(200, "ok")),
             };
         }
+        if matches!(method.as_str(), "POST" | "OPTIONS") {
+            take_access_token(&mut request)?;
+        }
         let who = gate::admit(self, &request, client).await?;
         if let Some(subject) = path.strip_prefix("/events/") {
             let subject: Vec<u8> = percent_decode_str(subject).collect();
             let own = || self.shell.hub().channel(format!("HTTP client at {}", who.location), QueueLimits::default());
-            return match request.method().as_str() {
+            return match method.as_str() {
                 "POST" => publish::answer(self, request, &subject, &who, channel.get_or_init(own)).await,
-                "GET" => stream::answer(self, request.uri().query().unwrap_or_default(), &subject, who),
-                _ => Ok(allowing("GET, POST")),
+                "OPTIONS" => publish::handshake(self, &request, &subject, &who),
+                "GET" | "HEAD" => stream::answer(self, request.uri().query().unwrap_or_default(), &subject, who),
+                _ => Ok(allowing(EVENT_METHODS)),
             };
         }
         let file = PAGE.iter().find(|(known, ..)| *known == path);
         match (file, &*path) {
+            (_, "*") if method == "OPTIONS" => Ok(no_content()),
             (None, other) if other != "/status" && other != "/metrics" => {
                 refuse(404, "there is /, /status, /metrics, /healthz and /events/SUBJECT")
             }
-            _ if !is_get => Ok(allowing("GET")),
+            _ if method == "OPTIONS" => Ok(with_header(no_content(), header::ALLOW, PAGE_METHODS)),
+            _ if method != "GET" && method != "HEAD" => Ok(allowing(PAGE_METHODS)),
             _ if !self.shell.hub().allows(&who, Action::Publish, [STATUS_SUBJECT.as_bytes()]) => {
                 refuse(403, format!("the status needs permission to publish on {STATUS_SUBJECT}"))
             }
@@ -141,9 +169,23 @@ impl Server {
     }
 }
 
+/// Some senders of CloudEvents can give their bearer token only in the query. This makes it an `Authorization` header.
+fn take_access_token(request: &mut Request) -> Outcome<()> {
+    let mut query = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+    let Some((_, token)) = query.find(|(name, _)| name == "access_token") else { return Ok(()) };
+    let value = format!("Bearer {token}").parse().or_else(|_| refuse(400, "access_token is no token"))?;
+    match request.headers_mut().insert(header::AUTHORIZATION, value) {
+        Some(_) => refuse(400, "log in with Authorization or with access_token, and not with both"),
+        None => Ok(()),
+    }
+}
+
 fn allowing(methods: &'static str) -> Response {
-    let mut answer = refusal(405, &format!("this takes {methods}"));
-    answer.headers_mut().insert(header::ALLOW, HeaderValue::from_static(methods));
+    with_header(refusal(405, &format!("this takes {methods}")), header::ALLOW, methods)
+}
+
+pub(crate) fn with_header(mut answer: Response, name: HeaderName, value: &'static str) -> Response {
+    answer.headers_mut().insert(name, HeaderValue::from_static(value));
     answer
 }
 
@@ -153,11 +195,13 @@ impl Service for HttpService {
     }
 
     fn close(&self) {
-        webhook::close(&self.store);
-        self.listening.iter().for_each(|(.., acceptor)| acceptor.stop());
+        self.webhooks.close();
+        if let Some((.., acceptor)) = &self.listening {
+            acceptor.stop();
+        }
     }
 
     fn is_closed(&self) -> bool {
-        self.couriers.used() == 0
+        self.webhooks.is_closed()
     }
 }

@@ -1,5 +1,6 @@
 //! `[http]` and `[webhooks]`.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use bellwire_core::Spread;
@@ -36,6 +37,8 @@ pub(super) struct Webhook {
     subject: Text<Subject>,
     urls: Spanned<Vec<Text<Url>>>,
     secret: Text<Secret>,
+    #[serde(default)]
+    headers: BTreeMap<String, Spanned<Text<String>>>,
     filter: Option<Spanned<String>>,
     call: Option<Text<Spread>>,
     durable: Option<bool>,
@@ -55,11 +58,13 @@ pub(super) fn add_webhooks(webhooks: Named<Webhook>, options: &mut HttpOptions, 
 
 impl Webhook {
     fn build(self, name: &str, source: &Source<'_>) -> Read<bellwire_http::Webhook> {
-        if self.urls.get_ref().is_empty() {
-            return Err(source.error(&self.urls, "expected at least one URL"));
-        }
-        let urls = self.urls.into_inner().into_iter().map(|Text(Url(url))| url).collect();
+        let urls = self.urls.get_ref().iter().map(|Text(Url(url))| url.clone()).collect();
         let mut webhook = bellwire_http::Webhook::new(name, &self.subject.0.0, urls, self.secret.0);
+        for (name, value) in &self.headers {
+            webhook.headers.insert(name, &value.get_ref().0).map_err(|cause| source.error(value, cause))?;
+        }
+        // Only mistakes that involve the URLs are left for it to find.
+        webhook.check().map_err(|cause| source.error(&self.urls, cause))?;
         if let Some(filter) = self.filter {
             compile_filter(&filter, source)?;
             webhook.filter = Some(filter.into_inner());

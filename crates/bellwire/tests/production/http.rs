@@ -2,6 +2,8 @@
 
 use super::*;
 
+const BINARY: &str = "ce-specversion: 1.0\r\nce-id: 1\r\nce-source: s\r\nce-type: t\r\n";
+
 #[test]
 fn what_is_posted_reaches_other_wires_and_theirs_reaches_a_stream() {
     let site = Site::start("");
@@ -36,6 +38,45 @@ fn the_cloudevents_sdk_gets_back_what_it_sent_in_each_mode() {
 }
 
 #[test]
+fn a_posted_cloudevent_has_its_media_type_where_the_nats_binding_wants_it() {
+    let site = Site::start("");
+    let client = subscribed(site.client(""), "a");
+    site.ask("POST /events/a", &format!("{BINARY}Content-Type: text/xml\r\n"), "<a/>");
+    assert_eq!(client.receive(PATIENCE).unwrap().header("ce-datacontenttype"), Some("text/xml".into()));
+}
+
+fn head_of(answer: BufReader<TcpStream>) -> String {
+    answer.lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+#[test]
+fn the_cloudevents_handshake_gives_leave_only_to_one_who_may_publish() {
+    let site = Site::start(&user("ann", &["a"], &[]));
+    let handshake = |target: &str, login: &str| {
+        head_of(site.send(&format!("OPTIONS {target}"), &format!("WebHook-Request-Origin: grid.example\r\n{login}")))
+    };
+    for head in [handshake("/events/a", &bearer("ann")), handshake("/events/a?access_token=ann-token", "")] {
+        let wanted = ["204", "Allowed-Origin: grid.example", "Allowed-Rate: *", "Allow: GET, HEAD, POST"];
+        assert!(wanted.iter().all(|part| head.contains(part)), "{head}");
+    }
+    for (head, status) in [(handshake("/events/b", &bearer("ann")), "403"), (handshake("/events/a", ""), "401")] {
+        assert!(head.contains(status) && !head.contains("Allowed"), "{head}");
+    }
+    let post = |token, login| site.ask(&format!("POST /events/a?access_token={token}"), login, "").0;
+    assert_eq!([post("ann-token", ""), post("wrong", ""), post("ann-token", &bearer("ann"))], [204, 401, 400]);
+}
+
+#[test]
+fn head_and_options_are_answered_wherever_get_is() {
+    let site = Site::start("");
+    for path in ["/", "/status", "/events/a"] {
+        assert_eq!(site.ask(&format!("HEAD {path}"), "", ""), (200, "".into()));
+        assert!(head_of(site.send(&format!("OPTIONS {path}"), "")).contains("Allow: GET, HEAD"));
+    }
+    assert_eq!(site.ask("OPTIONS *", "", "").0, 204);
+}
+
+#[test]
 fn a_bad_request_is_refused_with_its_cause_and_publishes_nothing() {
     let site = Site::start("http.max_body = '1 KiB'");
     let client = subscribed(site.client(""), ">");
@@ -52,7 +93,14 @@ fn a_bad_request_is_refused_with_its_cause_and_publishes_nothing() {
         ("POST /events/a", &structured, &good.replace("\"id\"", r#""a\r\nb":1,"id""#), 400, "no attribute's name"),
         ("POST /events/a", &batch, &format!("[{good},{{}}]"), 400, "event 2: "),
         ("GET /events/a?filter=%3E", "", "", 400, "expected"),
-        ("PUT /events/a", "", "", 405, "GET, POST"),
+        ("PUT /events/a", "", "", 405, "GET, HEAD, POST"),
+        ("BREW /events/a", "", "", 501, "GET, HEAD, POST"),
+        ("POST /events/a", "Host: localhost\r\nHost: localhost\r\n", "", 400, "one Host"),
+        ("POST /events/a", "Host: local host\r\n", "", 400, "one Host"),
+        ("POST http://rebound.example/events/a", "", "", 403, "name"),
+        ("POST /events/a", "Transfer-Encoding: gzip, chunked\r\n", "", 501, "chunked"),
+        ("POST /events/a", "Content-Type: application/cloudevents+avro\r\n", "", 415, "only the JSON format"),
+        ("POST /events/a", &format!("{BINARY}ce-subject: %C0%A0\r\n"), "", 400, "ce-subject is not UTF-8"),
         ("POST /status", "", "", 405, "GET"),
         ("GET /nothing", "", "", 404, "/events/SUBJECT"),
     ] {

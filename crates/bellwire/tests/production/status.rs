@@ -25,6 +25,36 @@ fn a_browser_finds_the_stalled_consumer_shows_markup_as_text_and_keeps_other_pag
 }
 
 #[test]
+fn a_browser_shows_why_a_callback_fails() {
+    // What the broker's own listener answers to a path that it lacks.
+    let receiver = Site::start("");
+    let settings = format!("subject = 'a'\nurls = ['http://{}/x']\nsecret = '{}'", receiver.http, "A".repeat(32));
+    let site = Site::start(&format!("[webhooks.w]\n{settings}"));
+    site.ask("POST /events/a", "", "");
+    let row = output_of(python("http/failing.py").arg(&site.http));
+    assert!(row.contains("webhook w") && row.contains("it answered 404 Not Found"), "{row}");
+}
+
+#[test]
+fn the_log_says_why_a_corba_consumer_or_pull_supplier_fails() {
+    let site = Site::start("");
+    let peer = by_hand::Consumer::listen(|_| by_hand::Answer::Raise("TRANSIENT", 1));
+    peer.join(&site.channel());
+    by_hand::Supplier::connect(&site.channel()).push_all([1]);
+    assert!(site.process.stderr.find("a call failed").contains("TRANSIENT"));
+
+    // It speaks HTTP, so it answers no request.
+    let supplier: bellwire_giop::ObjectRef = format!("corbaloc::{}/supplier", site.http).parse().unwrap();
+    let admin = by_hand::Object::open(&site.channel()).follow("for_suppliers").unwrap();
+    admin
+        .follow("obtain_pull_consumer")
+        .unwrap()
+        .call("connect_pull_supplier", |writer| supplier.write(writer))
+        .unwrap();
+    assert!(site.process.stderr.find("cannot pull").contains("reply"));
+}
+
+#[test]
 fn the_command_shows_who_holds_up_whom_as_a_table_and_as_json() {
     let (site, _stalled) = with_stalled_consumer();
     let status = |options: &[&str]| output_of(bellwire().args(["status", "--server", &site.nats]).args(options));

@@ -1,8 +1,14 @@
 //! Webhooks, to a receiver that checks them with the Standard Webhooks and CloudEvents libraries.
 
-use super::*;
+mod answers;
+mod requests;
+mod scripted;
+mod settings;
 
-const SECRET: &str = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw";
+use super::*;
+use scripted::Scripted;
+
+const SECRET: &str = "whsec_b25seSBmb3IgQmVsbHdpcmUncyB0ZXN0";
 
 /// It prints each event's type and data. It refuses the data `refuse`, and ends without answering `end`.
 fn receiver(options: &[&Path]) -> (Process, String) {

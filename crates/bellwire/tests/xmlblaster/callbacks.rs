@@ -1,5 +1,7 @@
 //! Drivers, several addresses, and what happens when callbacks fail.
 
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
 use std::sync::mpsc;
 
 use bellwire::xmlblaster::{Callback, Reply, Unit};
@@ -133,8 +135,7 @@ fn with_no_retries_the_queue_dies_with_the_connection() {
 
 #[test]
 fn delivery_goes_on_after_an_outage_and_ends_after_the_retries() {
-    use std::io::{Read, Write};
-    let (broker, listener) = (start(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let (broker, listener) = (start(), TcpListener::bind("127.0.0.1:0").unwrap());
     let callback = |retries| {
         format!(
             "<callback type='XMLRPC' retries='{retries}' delay='20'>http://{}/</callback>",
@@ -144,13 +145,8 @@ fn delivery_goes_on_after_an_outage_and_ends_after_the_retries() {
     let mut client = subscriber(&broker, "joe", &callback(-1), "t");
     client.publish("t", "kept", "");
     (0..5).for_each(|_| drop(listener.accept()));
-    let (mut stream, mut call) = (listener.accept().unwrap().0, [0; 4096]);
-    let length = stream.read(&mut call).unwrap();
-    assert!(String::from_utf8_lossy(&call[..length]).contains("a2VwdA=="));
-    stream
-        .write_all(b"HTTP/1.0 200 OK\r\n\r\n<methodResponse><params><param><value/></param></params></methodResponse>")
-        .unwrap();
-    drop(stream);
+    let result = "200 OK\r\n\r\n<methodResponse><params><param><value/></param></params></methodResponse>";
+    assert!(answer_call(&listener, "</methodCall>", result).contains("a2VwdA=="));
     eventually("it is delivered", || {
         broker.hub().subscribers().iter().any(|subscriber| subscriber.stats().delivered == 1)
     });
@@ -160,6 +156,103 @@ fn delivery_goes_on_after_an_outage_and_ends_after_the_retries() {
     eventually("it is given up", || {
         (listener.accept().is_ok(), broker.hub().dropped().get(DropReason::Unreachable) == 1).1
     });
+}
+
+/// Answers a call with `answer` and hangs up. Returns the call, which must end with `end`.
+fn answer_call(listener: &TcpListener, end: &str, answer: &str) -> String {
+    let (mut stream, mut call, mut part) = (listener.accept().unwrap().0, String::new(), [0; 4096]);
+    while !call.trim_end().ends_with(end) {
+        let length = stream.read(&mut part).unwrap();
+        assert!(length > 0, "{call}");
+        call += &String::from_utf8_lossy(&part[..length]);
+    }
+    // The broker may hang up first.
+    let _ = write!(stream, "HTTP/1.1 {answer}");
+    call
+}
+
+#[test]
+fn an_http_callback_is_judged_by_its_status_and_the_start_of_a_cut_or_huge_answer() {
+    let cut = |body: &str| format!("200 OK\r\nContent-Length: 9000000\r\n\r\n{body}");
+    let (huge, too_large) = ("x".repeat(2 << 20), "413 Too Large\r\nContent-Length: 9\r\n\r\n".to_owned());
+    for (kind, answer, delivered_and_refused) in [
+        ("XMLRPC", cut("<methodResponse><params>"), (1, 0)),
+        ("XMLRPC", cut(&format!("<methodResponse><params><param><value>{huge}")), (1, 0)),
+        ("XMLRPC", cut("<methodResponse><fault>errorCode=user.update.error and"), (0, 1)),
+        ("XMLRPC", "204 No Content\r\n\r\n".into(), (1, 0)),
+        ("XMLRPC", too_large.clone(), (0, 1)),
+        ("SOAP", cut(""), (1, 0)),
+        ("SOAP", cut(&huge), (1, 0)),
+        ("SOAP", too_large, (0, 1)),
+    ] {
+        let (broker, listener) = (start(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let url = format!("http://ann:pw@{}/", listener.local_addr().unwrap());
+        let mut client =
+            subscriber(&broker, "joe", &format!("<callback type='{kind}' retries='-1'>{url}</callback>"), "t");
+        client.publish("t", "a", "");
+        let call = answer_call(&listener, if kind == "SOAP" { "Envelope>" } else { "</methodCall>" }, &answer);
+        assert!(call.contains("Authorization: Basic YW5uOnB3\r\n") && call.contains("User-Agent: Bellwire/"), "{call}");
+        eventually(&format!("{kind} settles it after {answer:.80}"), || {
+            let delivered = broker.hub().subscribers().iter().map(|subscriber| subscriber.stats().delivered).sum();
+            (delivered, broker.hub().dropped().get(DropReason::Refused)) == delivered_and_refused
+        });
+    }
+}
+
+/// A relay that gives `reply` to the line `refused`, or to one that starts so. It reports each `QUIT`.
+fn start_with_refusing_relay(refused: &'static str, reply: &'static str) -> (Broker, mpsc::Receiver<()>) {
+    let (listener, (quit, quits)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+    let url = format!("smtp://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().map(Result::unwrap) {
+            let lines = BufReader::new(stream.try_clone().unwrap()).lines().map_while(Result::ok);
+            for line in std::iter::once("greeting".to_owned()).chain(lines) {
+                let usual = match line.split(' ').next().unwrap() {
+                    "greeting" => "220",
+                    "EHLO" | "NOOP" | "MAIL" | "RCPT" | "." => "250",
+                    "DATA" => "354",
+                    "QUIT" => "221",
+                    _ => continue,
+                };
+                let _ = write!(stream, "{} relay\r\n", if line.starts_with(refused) { reply } else { usual });
+                if line == "QUIT" {
+                    let _ = quit.send(());
+                }
+            }
+        }
+    });
+    let broker = start_with(|config| {
+        let settings = [("mail.smtp.url".into(), url), ("mail.allowedDomains".into(), "example.org".into())];
+        config.xmlblaster.drivers.settings("EMAIL").extend(settings);
+    });
+    (broker, quits)
+}
+
+const MAIL_CALLBACK: &str = "<callback type='EMAIL' retries='-1'>ops@example.org</callback>";
+
+#[test]
+fn a_relays_refusal_of_anything_but_the_message_leaves_the_update_to_the_next_address() {
+    for (refused, reply) in
+        [("greeting", "554"), ("MAIL", "552"), ("RCPT", "554"), ("RCPT", "552"), ("DATA", "554"), (".", "451")]
+    {
+        let (broker, _) = start_with_refusing_relay(refused, reply);
+        let mut client = subscriber(&broker, "joe", &format!("{MAIL_CALLBACK}{CALLBACK}"), "t");
+        client.publish_all("t", &["a", "b"]);
+        assert_eq!(client.contents(2), ["a", "b"], "{reply} to {refused}");
+        let failure = broker.hub().subscribers().iter().find_map(|subscriber| subscriber.failure()).unwrap();
+        assert!(failure.starts_with("address 1 (EMAIL): ") && failure.contains(reply), "{failure}");
+    }
+}
+
+#[test]
+fn a_message_that_the_relay_refuses_for_good_is_given_up_and_the_next_is_sent() {
+    for reply in ["550", "552", "554"] {
+        let (broker, quits) = start_with_refusing_relay(".", reply);
+        let mut client = subscriber(&broker, "joe", MAIL_CALLBACK, "t");
+        client.publish_all("t", &["a", "b"]);
+        eventually("both are refused", || broker.hub().dropped().get(DropReason::Refused) == 2);
+        quits.recv_timeout(PATIENCE).unwrap();
+    }
 }
 
 #[test]

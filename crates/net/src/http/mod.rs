@@ -1,7 +1,9 @@
 //! HTTP/1.1 on the shell's connections.
 
 mod client;
+mod connection;
 mod server;
+mod target;
 
 use std::io;
 use std::pin::Pin;
@@ -10,12 +12,13 @@ use std::time::Duration;
 
 use bellwire_core::Budget;
 use http_body_util::BodyExt;
-use hyper::body::{Body as _, Incoming};
+use hyper::body::Incoming;
 use hyper::rt::ReadBufCursor;
 
-pub use client::Client;
-pub use hyper::header;
-pub use server::{Body, Request, Response, Unread, acceptor, refusal, response};
+pub use client::{Answer, Client};
+pub use hyper::{StatusCode, header};
+pub use server::{Body, Request, Response, Unread, acceptor, no_content, refusal, response};
+pub use target::Target;
 
 use crate::Link;
 
@@ -60,27 +63,39 @@ impl hyper::rt::Write for Link {
     }
 }
 
-/// Reads a whole body. The error has a status for it, and the cause.
-async fn read_body(mut body: Incoming, bytes_max: usize, inbound: &Budget) -> Result<Vec<u8>, (u16, String)> {
-    let (mut bytes, mut charge) = (Vec::new(), inbound.charge(0));
-    let start = tokio::time::Instant::now();
+/// Why a body was not read to its end: a status for that, and the cause.
+type BodyError = (u16, String);
+
+fn too_large(bytes_max: usize) -> BodyError {
+    (413, format!("a body is limited to {bytes_max} bytes"))
+}
+
+/// Reads a whole body into `bytes`. After an error, that has as much as came.
+async fn read_body(
+    mut body: Incoming,
+    bytes: &mut Vec<u8>,
+    bytes_max: usize,
+    inbound: &Budget,
+) -> Result<(), BodyError> {
+    let (mut charge, start) = (inbound.charge(0), tokio::time::Instant::now());
     loop {
-        if body.size_hint().lower().saturating_add(bytes.len() as u64) > bytes_max as u64 {
-            return Err((413, format!("a body is limited to {bytes_max} bytes")));
+        if bytes.len() > bytes_max {
+            return Err(too_large(bytes_max));
         }
         if !charge.try_set(bytes.len().saturating_sub(BUFFER_BYTES)) {
             return Err((503, "no memory is left for incomplete messages".into()));
         }
-        match tokio::time::timeout_at(
-            start + SILENCE_MAX + Duration::from_secs((bytes.len() / SLOWEST_RATE) as u64),
-            body.frame(),
-        )
-        .await
-        {
+        let deadline = start + SILENCE_MAX + Duration::from_secs((bytes.len() / SLOWEST_RATE) as u64);
+        match tokio::time::timeout_at(deadline, body.frame()).await {
             Ok(Some(Ok(frame))) => bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data)),
-            Ok(Some(Err(error))) => return Err((400, error.to_string())),
-            Ok(None) => return Ok(bytes),
+            Ok(Some(Err(error))) => return Err((400, describe(&error))),
+            Ok(None) => return Ok(()),
             Err(_) => return Err((408, "the body came too slowly".into())),
         }
     }
+}
+
+/// hyper's own text leaves out the cause, such as a reset or a TLS alert.
+fn describe(error: &hyper::Error) -> String {
+    std::error::Error::source(error).map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"))
 }

@@ -6,13 +6,14 @@ use std::task::{Context, Poll};
 
 use bellwire_core::{Budget, Identity};
 use hyper::StatusCode;
-use hyper::body::{Bytes, Frame, Incoming, SizeHint};
-use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::body::{Body as _, Bytes, Frame, Incoming, SizeHint};
+use hyper::header::{CONNECTION, CONTENT_TYPE, HOST, HeaderValue, TRANSFER_ENCODING};
+use hyper::http::uri::Authority;
 use hyper::server::conn::http1::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioTimer;
 
-use super::{BUFFER_BYTES, SILENCE_MAX, read_body};
+use super::{BUFFER_BYTES, SILENCE_MAX, read_body, too_large};
 use crate::{Accepted, Acceptor, Link, Shell};
 
 /// A request, whose body is read only if the handler wants it.
@@ -28,7 +29,12 @@ pub struct Unread(Incoming, Budget);
 impl Unread {
     /// The error is the answer to give.
     pub async fn read(self, bytes_max: usize) -> Result<Vec<u8>, Response> {
-        read_body(self.0, bytes_max, &self.1).await.map_err(|(status, why)| refusal(status, &why))
+        let mut bytes = Vec::new();
+        let read = match self.0.size_hint().lower() > bytes_max as u64 {
+            true => Err(too_large(bytes_max)),
+            false => read_body(self.0, &mut bytes, bytes_max, &self.1).await,
+        };
+        read.map(|()| bytes).map_err(|(status, why)| closing(refusal(status, &why)))
     }
 }
 
@@ -80,6 +86,38 @@ pub fn refusal(status: u16, why: &str) -> Response {
     response
 }
 
+/// An answer with the status 204.
+pub fn no_content() -> Response {
+    let mut response = Response::new(Body::Whole(Vec::new()));
+    *response.status_mut() = StatusCode::NO_CONTENT;
+    response
+}
+
+/// Tells the client that the connection ends, since the rest of its request will not be read.
+fn closing(mut response: Response) -> Response {
+    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    response
+}
+
+/// Applies the rules of RFC 9112 that hyper leaves to its user. The error is a status and its cause.
+/// A request with no `Host` is served, since hand-written clients leave it out.
+fn check_head(request: &mut hyper::Request<Incoming>) -> Result<(), (u16, &'static str)> {
+    let is_host = |host: &[u8]| host.is_empty() || !host.contains(&b'@') && Authority::try_from(host).is_ok();
+    let mut hosts = request.headers().get_all(HOST).iter();
+    if hosts.next().is_some_and(|host| !is_host(host.as_bytes())) || hosts.next().is_some() {
+        return Err((400, "a request has one Host, with a name or an address"));
+    }
+    let mut codings = request.headers().get_all(TRANSFER_ENCODING).iter();
+    if codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked")) {
+        return Err((501, "the only transfer coding is chunked"));
+    }
+    // A whole URL in the request line overrides `Host`.
+    if let Some(host) = request.uri().authority().and_then(|authority| authority.as_str().parse().ok()) {
+        request.headers_mut().insert(HOST, host);
+    }
+    Ok(())
+}
+
 /// Serves connections. `handler` makes each one's handler, given who its client is known to be.
 pub fn acceptor<H: AsyncFn(Request) -> Response + 'static>(
     shell: &Shell,
@@ -89,8 +127,11 @@ pub fn acceptor<H: AsyncFn(Request) -> Response + 'static>(
     Acceptor::new(shell, BUSY, move |Accepted { mut link, client, user, stopped, .. }| {
         let (handle, inbound) = (handler(Identity { user, location: client }), inbound.clone());
         async move {
-            let answer = async |request: hyper::Request<Incoming>| {
-                Ok::<_, Infallible>(handle(request.map(|body| Unread(body, inbound.clone()))).await)
+            let answer = async |mut request: hyper::Request<Incoming>| {
+                Ok::<_, Infallible>(match check_head(&mut request) {
+                    Ok(()) => handle(request.map(|body| Unread(body, inbound.clone()))).await,
+                    Err((status, why)) => closing(refusal(status, why)),
+                })
             };
             let mut builder = Builder::new();
             builder.timer(TokioTimer::new()).header_read_timeout(SILENCE_MAX).max_buf_size(BUFFER_BYTES);

@@ -1,14 +1,11 @@
 //! The driver that mails each update, through a relay. The relay's taking it is its acknowledgement.
 
-use std::time::Duration;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bellwire_net::HostPort;
 use lettre::message::header::{ContentTransferEncoding, ContentType};
 use lettre::message::{Attachment, Body, Mailbox, MultiPart};
-use lettre::transport::smtp::client::AsyncSmtpConnection;
-use lettre::transport::smtp::extension::ClientId;
 
+use super::smtp::Relay;
 use super::{Callback, Caller, DriverSettings, Failure, Reply};
 use crate::error::{Error, Result, code};
 use crate::message::{now_nanos, timestamp};
@@ -20,18 +17,15 @@ const FROM: &str = "mail.smtp.from";
 const SUBJECT: &str = "mail.subject";
 const DOMAINS: &str = "mail.allowedDomains";
 
-const TIMEOUT: Duration = Duration::from_secs(60);
 /// The original's receivers pass over mail that is older.
 const VALID_NANOS: u64 = 24 * 3600 * 1_000_000_000;
 
 struct EmailCallback {
-    relay: HostPort,
+    relay: Relay,
     from: Mailbox,
     to: Mailbox,
     subject: String,
     session_id: String,
-    /// It is taken out during a call, so that a call that is abandoned closes it.
-    connection: Option<AsyncSmtpConnection>,
 }
 
 fn relay(settings: &DriverSettings) -> Result<Option<HostPort>, String> {
@@ -67,12 +61,11 @@ pub(super) fn open(address: &Address, settings: &DriverSettings, _: Caller<'_>) 
         return Err(Error::new(code::NOT_AUTHORIZED, format_args!("this broker sends no mail to {to}")));
     }
     Ok(Box::new(EmailCallback {
-        relay,
+        relay: Relay::new(relay),
         from: sender(settings).map_err(unfit)?,
         to: to.into(),
         subject: settings.get(SUBJECT).map_or("Server generated callback", String::as_str).into(),
         session_id: address.session_id.clone(),
-        connection: None,
     }))
 }
 
@@ -116,43 +109,16 @@ impl EmailCallback {
             .message_id(Some(id))
             .multipart(parts)
     }
-
-    async fn call(&mut self, mail: Option<lettre::Message>) -> Result<(), Failure> {
-        let exchange = async {
-            let mut kept = self.connection.take();
-            let is_open = if let Some(open) = &mut kept { open.test_connected().await } else { false };
-            let relay = (self.relay.host.as_str(), self.relay.port);
-            let mut connection = match kept.filter(|_| is_open) {
-                Some(open) => open,
-                None => AsyncSmtpConnection::connect_tokio1(relay, None, &ClientId::default(), None, None).await?,
-            };
-            if let Some(mail) = &mail {
-                connection.send(mail.envelope(), &mail.formatted()).await?;
-            }
-            self.connection = Some(connection);
-            Ok::<_, lettre::transport::smtp::Error>(())
-        };
-        match tokio::time::timeout(TIMEOUT, exchange)
-            .await
-            .map_err(|_| Failure::unreachable("the mail relay does not answer"))?
-        {
-            // These are about the message: its size or its content.
-            Err(error) if error.status().is_some_and(|status| matches!(u16::from(status), 552 | 554)) => {
-                Err(Failure::Raised(Error::new(code::UPDATE_ERROR, error)))
-            }
-            sent => sent.map_err(|error| Failure::unreachable(format_args!("the mail relay: {error}"))),
-        }
-    }
 }
 
 impl Callback for EmailCallback {
     fn update<'a>(&'a mut self, updates: &'a [Unit<'a>], oneway: bool) -> Reply<'a> {
         let mail =
             self.compose(&updates[0], oneway).map_err(|error| Failure::Raised(Error::new(code::UPDATE_ERROR, error)));
-        Box::pin(async { self.call(Some(mail?)).await })
+        Box::pin(async { self.relay.send(&mail?).await })
     }
 
     fn ping(&mut self) -> Reply<'_> {
-        Box::pin(self.call(None))
+        Box::pin(self.relay.ping())
     }
 }

@@ -2,7 +2,9 @@
 
 mod adapter;
 mod email;
+pub(crate) mod http;
 mod ior;
+mod smtp;
 mod soap;
 
 use std::collections::BTreeMap;

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bellwire_net::http::Client;
 
-use super::{Callback, Caller, DriverSettings, Failure, Reply};
+use super::{Callback, Caller, DriverSettings, Failure, Reply, http};
 use crate::error::{Error, Result, code};
 use crate::xml::{self, Element, Escaped};
 use crate::{Address, Unit, xmlrpc};
@@ -45,8 +45,16 @@ impl SoapCallback {
         }
         let _ = write!(body, "</{operation}></s:Body></s:Envelope>");
         let headers = [("content-type", xmlrpc::CONTENT_TYPE), ("soapaction", &format!("\"{operation}\""))];
-        let (status, answer) = self.client.post(&headers, body.into()).await.map_err(Failure::unreachable)?;
-        let answer = String::from_utf8_lossy(&answer);
+        let answer = self.client.post(&headers, body.into()).await.map_err(Failure::unreachable)?;
+        let by_status = if answer.status().is_success() { Ok(()) } else { Err(http::failure_of(&answer)) };
+        let mut bytes = Vec::new();
+        let read = answer.read(&mut bytes).await;
+        let answer = String::from_utf8_lossy(&bytes);
+        if let Err(cause) = read
+            && http::starts_element(&answer, "Fault")
+        {
+            return Err(Failure::unreachable(format_args!("its fault cannot be read: {cause}")));
+        }
         let answer = xml::parse(&answer, "answer").ok();
         let body = answer.as_ref().and_then(|answer| answer.root_element().child("Body"));
         match body.and_then(|body| body.child("Fault")) {
@@ -63,8 +71,7 @@ impl SoapCallback {
                     .or(refusal)
                     .map_or_else(|| Failure::unreachable(format_args!("{kind}: {text:.200}")), Failure::Raised))
             }
-            None if (200..300).contains(&status) => Ok(()),
-            None => Err(Failure::unreachable(format_args!("it answered with the status {status}"))),
+            None => by_status,
         }
     }
 }

@@ -1,9 +1,10 @@
 //! The driver for a client's XML-RPC server.
 
-use bellwire_net::http::Client;
+use bellwire_net::http::{Answer, Client, StatusCode};
 
 use super::CONTENT_TYPE;
 use super::value::{Value, read_fault, write_call};
+use crate::callback::http;
 use crate::error::{Error, Result, code};
 use crate::{Address, Callback, Caller, DriverSettings, Failure, Reply, Unit};
 
@@ -44,6 +45,28 @@ pub(crate) fn open_callback(address: &Address, _: &DriverSettings, caller: Calle
     }))
 }
 
+/// The code and the text of the answer's fault, if it is one. XML-RPC sends those with the status 200 too.
+async fn fault_in(answer: Answer<'_>) -> Result<Option<[String; 2]>, Failure> {
+    match answer.status() {
+        StatusCode::OK => {}
+        status if status.is_success() => return Ok(None),
+        _ => return Err(http::failure_of(&answer)),
+    }
+    let mut body = Vec::new();
+    let Err(cause) = answer.read(&mut body).await else {
+        return read_fault(&body).map_err(|error| Failure::Unreachable(error.message));
+    };
+    // The start of an answer that is cut or too long says which kind it is.
+    let start = String::from_utf8_lossy(&body);
+    if http::starts_element(&start, "fault") {
+        Ok(Some([String::new(), start.into()]))
+    } else if http::starts_element(&start, "params") {
+        Ok(None)
+    } else {
+        Err(Failure::unreachable(format_args!("its answer has neither a result nor a fault: {cause}")))
+    }
+}
+
 impl XmlRpcCallback {
     /// Returns whether the server has the method, under either spelling.
     async fn call(&mut self, method: &str, parameters: &[Value<'_>]) -> Result<bool, Failure> {
@@ -51,12 +74,9 @@ impl XmlRpcCallback {
             let name = format!("{}{method}", PREFIXES[self.prefix]);
             let posted =
                 self.client.post(&[("content-type", CONTENT_TYPE)], write_call(&name, parameters).into()).await;
-            let fault = match posted.map_err(Failure::unreachable)? {
-                (200, body) => read_fault(&body).map_err(|error| Failure::Unreachable(error.message))?,
-                (413, _) => return Err(Failure::Raised(Error::new(code::UPDATE_ERROR, "it takes no call so large"))),
-                (status, _) => return Err(Failure::unreachable(format_args!("it answered with the status {status}"))),
+            let Some([fault_code, text]) = fault_in(posted.map_err(Failure::unreachable)?).await? else {
+                return Ok(true);
             };
-            let Some([fault_code, text]) = fault else { return Ok(true) };
             let (error, lower) = (Error::in_text(&text), text.to_lowercase());
             // A fault that names the spelling with a prefix can only be about that.
             let is_unknown = UNKNOWN_METHOD_CODES.contains(&fault_code.trim())

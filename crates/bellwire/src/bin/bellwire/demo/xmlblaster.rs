@@ -19,7 +19,9 @@ async fn call(client: &mut Client, method: &str, parameters: &[&str]) -> Result<
         "<methodCall><methodName>{method}</methodName><params>{}</params></methodCall>",
         parameters.iter().map(parameter).collect::<String>()
     );
-    let answer = String::from_utf8(client.post(&[("content-type", "text/xml")], request.into()).await?.1)?;
+    let mut answer = Vec::new();
+    client.post(&[("content-type", "text/xml")], request.into()).await?.read(&mut answer).await?;
+    let answer = String::from_utf8(answer)?;
     let document = roxmltree::Document::parse(&answer)?;
     let texts: Vec<_> = document
         .descendants()
