@@ -31,6 +31,8 @@ impl Servant for Admin {
                 "this build has only the Lightweight profile, with no pull model",
             ));
         }
+        // A proxy takes a place, and may push an idle one out.
+        self.channel.permit(role, call.caller)?;
         let proxy = Proxy::obtain(&self.channel, role, None)?;
         call.return_reference(proxy.interfaces()[0], &proxy.key)
     }

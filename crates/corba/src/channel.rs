@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bellwire_core::filter::Selector;
 use bellwire_core::subject::{self, Pattern};
-use bellwire_core::{Channel, Commit, DropReason, Identity, NodeId, QueueLimits};
+use bellwire_core::{Action, Channel, Commit, DropReason, Identity, NodeId, QueueLimits};
 use bellwire_giop::any::Schema;
 use bellwire_giop::{Exception, Invocation, ObjectRef, Orb, Response, Servant};
 
@@ -125,6 +125,13 @@ impl EventChannel {
 
     pub(crate) fn registry(&self, role: Role) -> &Registry {
         &self.registries[role as usize]
+    }
+
+    /// Fails unless `caller` may be this channel's client in `role`.
+    pub(crate) fn permit(&self, role: Role, caller: &Identity) -> Result<(), Exception> {
+        let action =
+            if matches!(role, Role::Supplier | Role::PullSupplier) { Action::Publish } else { Action::Subscribe };
+        self.orb().shell().hub().check(caller, action, self.subject.as_bytes()).map_err(|_| idl::NO_PERMISSION)
     }
 
     fn keys(&self) -> impl Iterator<Item = &[u8]> {

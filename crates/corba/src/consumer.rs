@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bellwire_core::{Identity, Inbox, RetryPolicy, Subscriber, SubscriberOptions, Subscription, deliver};
+use bellwire_core::{Identity, Inbox, OnRevoked, RetryPolicy, Subscriber, SubscriberOptions, Subscription, deliver};
 use bellwire_giop::{Exception, ObjectRef};
 use bellwire_net::Alarm;
 
-use crate::federation;
 use crate::proxy::Proxy;
 use crate::push::PushDriver;
+use crate::{federation, idl};
 
 /// Subscribes `consumer` to the proxy's channel and starts delivering to it.
 pub(crate) fn start(proxy: &Arc<Proxy>, consumer: &ObjectRef, caller: &Identity) -> Result<Subscriber, Exception> {
@@ -31,13 +31,16 @@ pub(crate) fn subscribe(
     let channel = &proxy.channel;
     let inbox = channel.orb().shell().hub().subscriber(SubscriberOptions {
         identity: caller.clone(),
+        // The client of a stored proxy relies on never having to connect again.
+        on_revoked: if channel.plan.journal.is_some() { OnRevoked::Suspend } else { OnRevoked::Close },
         queue: channel.options().proxy_queue,
         stall_timeout: channel.options().stall_timeout,
         ..SubscriberOptions::of("corba", format!("{} at {}", proxy.name(), place.escape_debug()))
     });
     let (toward, filter) = (consumer.and_then(federation::channel_of), channel.plan.filter.clone());
-    let subscription = Subscription { toward, filter, ..channel.subject.clone().into() };
-    inbox.subscriber().subscribe(0, subscription).map_err(|_| Exception::system("NO_PERMISSION"))?;
+    let subscription =
+        Subscription { toward, filter, is_restored: proxy.is_restored, ..channel.subject.clone().into() };
+    inbox.subscriber().subscribe(0, subscription).map_err(|_| idl::NO_PERMISSION)?;
     Ok(inbox)
 }
 

@@ -33,3 +33,4 @@ pub(crate) const NOT_STORED: Exception = Exception::System(SystemException {
     completion: Completion::Maybe,
     cause: None,
 });
+pub(crate) const NO_PERMISSION: Exception = Exception::system("NO_PERMISSION");

@@ -81,6 +81,8 @@ pub(crate) struct Proxy {
     pub(crate) serial: u64,
     /// Whoever knows it can use the proxy, so it stays out of logs.
     pub(crate) key: ProxyKey,
+    /// Whether it was stored before a restart.
+    pub(crate) is_restored: bool,
     /// Its places on the channel and on the site.
     pub(crate) places: Arc<[Permit; 2]>,
     pub(crate) state: Mutex<State>,
@@ -107,10 +109,12 @@ impl Proxy {
         let places = registry
             .find_places(&channel.site.proxies)
             .ok_or(Exception::because("IMP_LIMIT", "there are too many proxies"))?;
+        let is_restored = key.is_some();
         let key = key.map_or_else(|| federation::new_proxy_key(channel.id), Ok)?;
         let added = registry.add(|serial| {
             let (state, has_left) = (Mutex::new(State::Unconnected), false.into());
-            let proxy = Arc::new(Self { channel: channel.clone(), role, serial, key, places, state, has_left });
+            let proxy =
+                Arc::new(Self { channel: channel.clone(), role, serial, key, is_restored, places, state, has_left });
             channel.orb().activate(&key, proxy.clone());
             proxy
         });
@@ -218,8 +222,12 @@ impl Servant for Proxy {
         match (self.role, call.operation) {
             (Role::Supplier, b"push") => supplier::push(&self, call),
             #[cfg(feature = "omnievents")]
-            (Role::PullConsumer, b"pull" | b"try_pull") => pull::serve(&self, call),
+            (Role::PullConsumer, b"pull" | b"try_pull") => {
+                self.channel.permit(self.role, call.caller)?;
+                pull::serve(&self, call)
+            }
             (role, operation) if operation == role.terms().connect.as_bytes() => {
+                self.channel.permit(role, call.caller)?;
                 self.connect(ObjectRef::read(&mut call.arguments)?.as_ref(), call.caller)?;
                 Ok(self.channel.once_stored())
             }

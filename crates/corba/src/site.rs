@@ -28,10 +28,10 @@ pub(crate) struct Site {
 /// Fails if `call` is one of `changes`, and its caller may not publish on [`MANAGE_SUBJECT`].
 pub(crate) fn permit_changes(orb: &Orb, call: &Invocation<'_, '_>, changes: &str) -> Result<(), Exception> {
     let is_change = changes.split(' ').any(|operation| operation.as_bytes() == call.operation);
-    match is_change && !orb.shell().hub().allows(call.caller, Action::Publish, [MANAGE_SUBJECT.as_bytes()]) {
-        true => Err(Exception::because("NO_PERMISSION", "this client may not change channels or names")),
-        false => Ok(()),
+    if is_change && orb.shell().hub().check(call.caller, Action::Publish, MANAGE_SUBJECT.as_bytes()).is_err() {
+        return Err(Exception::because("NO_PERMISSION", "this client may not change channels or names"));
     }
+    Ok(())
 }
 
 /// Whether a channel may be called `name`.

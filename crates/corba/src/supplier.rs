@@ -98,7 +98,7 @@ pub(crate) const FULL: Exception = Exception::system("IMP_LIMIT");
 fn exception(channel: &EventChannel, refusal: Refusal) -> Exception {
     match refusal {
         Refusal::Full => FULL,
-        Refusal::Denied => Exception::system("NO_PERMISSION"),
+        Refusal::Denied => idl::NO_PERMISSION,
         Refusal::NotStored(_) => idl::NOT_STORED,
         Refusal::Closed => channel.absence(),
         Refusal::Stopping => idl::TRANSIENT,

@@ -1,6 +1,9 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+/// Permission to publish here is permission to act on what other users own.
+pub const ADMIN_SUBJECT: &str = "$BW.admin";
+
 /// Who is publishing or subscribing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Identity {
@@ -22,6 +25,16 @@ impl Identity {
             Location::InProcess => self.user.as_deref().is_none_or(str::is_empty),
             Location::UnixSocket => self.user.as_deref() == Some(""),
             Location::Network(_) => false,
+        }
+    }
+}
+
+impl std::fmt::Display for Identity {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.user.as_deref() {
+            _ if self.is_broker() => formatter.write_str("the broker"),
+            Some(user) => write!(formatter, "user {} at {}", user.escape_debug(), self.location),
+            None => write!(formatter, "a guest at {}", self.location),
         }
     }
 }
@@ -71,4 +84,19 @@ pub enum Action {
 pub trait Permissions: Send + Sync {
     /// Whether `who` may perform `action` on `subject`, which is a pattern when subscribing.
     fn allows(&self, who: &Identity, action: Action, subject: &[u8]) -> bool;
+
+    /// Called when a client has been refused, so that it can be logged. Locks may be held.
+    fn on_refusal(&self, _who: &Identity, _action: Action, _subject: &[u8]) {}
+}
+
+/// What becomes of a subscription when its subscriber loses the right to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnRevoked {
+    /// The whole subscriber is closed, as [`Denied`](crate::DropReason::Denied).
+    #[default]
+    Close,
+    /// The subscription ends. The owner learns of it from [`Subscriber::take_revoked`](crate::Subscriber::take_revoked).
+    Unsubscribe,
+    /// The subscription counts its events as [`Denied`](crate::DropReason::Denied), until the right returns.
+    Suspend,
 }

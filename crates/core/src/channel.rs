@@ -179,8 +179,8 @@ impl Channel {
     /// Routes or queues `batch` on behalf of `who`.
     pub fn publish(&self, who: &Identity, batch: Batch) -> Result<Admission, Refusal> {
         let hub = &self.0.hub;
-        if !hub.allows(who, Action::Publish, batch.stretches().map(|(subject, _)| subject)) {
-            return Err(Refusal::Denied);
+        for (subject, _) in batch.stretches() {
+            hub.check(who, Action::Publish, subject)?;
         }
         if hub.is_stopping() {
             return Err(Refusal::Stopping);

@@ -24,7 +24,7 @@ const LOG_LINES_MAX: usize = 8;
 const RECENT_MAX: usize = 32;
 
 /// Why an event was given up, or a subscriber closed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum DropReason {
     /// The channel was full and set to reject.
@@ -59,11 +59,15 @@ pub enum DropReason {
     Damaged,
     /// Another inbox took over a named subscriber's queue. Nothing is dropped for this.
     Replaced,
+    /// The subscriber had lost its login, or the right to the subscription.
+    Denied,
+    /// Its filter could not be worked out within the limit on work.
+    Undecided,
 }
 
 impl DropReason {
     /// Every reason.
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 18] = [
         Self::ChannelFull,
         Self::QueueFull,
         Self::Refused,
@@ -80,6 +84,8 @@ impl DropReason {
         Self::NotStored,
         Self::Damaged,
         Self::Replaced,
+        Self::Denied,
+        Self::Undecided,
     ];
 
     /// The word that logs and dead letters use.
@@ -101,6 +107,8 @@ impl DropReason {
             Self::NotStored => "not-stored",
             Self::Damaged => "damaged",
             Self::Replaced => "replaced",
+            Self::Denied => "denied",
+            Self::Undecided => "undecided",
         }
     }
 }
@@ -162,7 +170,7 @@ impl DropLog {
         if let Some(line) = self.lines.iter_mut().find(|line| line.reason == reason && line.owner == *owner) {
             line.events += events;
         } else if self.lines.len() < LOG_LINES_MAX {
-            let first_subject = String::from_utf8_lossy(subject).into();
+            let first_subject = crate::subject::redact(subject);
             self.lines.push(Loss {
                 owner: owner.clone(),
                 reason,

@@ -38,7 +38,7 @@ mod trie;
 pub mod value;
 mod watchdog;
 
-pub use access::{Action, Identity, Location, Permissions};
+pub use access::{ADMIN_SUBJECT, Action, Identity, Location, OnRevoked, Permissions};
 pub use batch::{Batch, EventError};
 pub use budget::{Budget, Charge};
 pub use census::Census;

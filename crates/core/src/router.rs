@@ -12,7 +12,8 @@ use crate::demand::Demand;
 use crate::filter::Selector;
 use crate::subject::Pattern;
 use crate::trie::Trie;
-use crate::{NodeId, Subscriber};
+use crate::value::Value;
+use crate::{Action, DropReason, Event, NodeId, OnRevoked, Subscriber};
 
 /// The most subscriptions that one subscriber may have.
 const SUBSCRIPTIONS_MAX: usize = 1 << 20;
@@ -28,11 +29,13 @@ pub struct Subscription {
     pub filter: Option<Arc<dyn Selector>>,
     /// The node that these events are passed on to. Those that have been there do not match.
     pub toward: Option<NodeId>,
+    /// True for one that was stored before a restart. If its right has gone since, it starts suspended and is not refused.
+    pub is_restored: bool,
 }
 
 impl From<Pattern> for Subscription {
     fn from(pattern: Pattern) -> Self {
-        Self { pattern, group: None, filter: None, toward: None }
+        Self { pattern, group: None, filter: None, toward: None, is_restored: false }
     }
 }
 
@@ -80,6 +83,8 @@ pub(crate) struct Member {
     patterns: HashMap<u32, Pattern>,
     /// Those whose tags have many.
     shared_tags: Option<Box<HashSet<(u32, Pattern)>>>,
+    /// Those of either kind that are suspended.
+    pub(crate) suspended: HashSet<(u32, Pattern)>,
 }
 
 /// A subscription in the trie. Lists are sorted by slot and tag, to find one to change.
@@ -98,31 +103,131 @@ pub(crate) struct Conditions {
     pub(crate) toward: Option<NodeId>,
     /// It ends when `matched` reaches this.
     pub(crate) matches_max: Option<u64>,
+    /// True while its subscriber lacks the right to it.
+    pub(crate) is_suspended: bool,
+}
+
+/// What a change of permissions did to one subscriber's subscriptions.
+#[derive(Default)]
+pub(crate) struct Changes {
+    /// Those that lost their right, with their tags.
+    pub(crate) revoked: Vec<(u32, Pattern)>,
+    pub(crate) resumed: Vec<Pattern>,
+}
+
+impl Entry {
+    fn set_suspended(&mut self, is_suspended: bool) {
+        self.conditions.get_or_insert_default().is_suspended = is_suspended;
+        self.conditions.take_if(|conditions| conditions.are_none());
+    }
+}
+
+impl Conditions {
+    /// Whether the subscription gets `event`. The error is why it is withheld, though it may be wanted.
+    #[inline]
+    pub(crate) fn admit<'v>(
+        &self,
+        event: &Event<'_>,
+        body: &dyn Fn() -> Option<&'v Value>,
+    ) -> Result<bool, DropReason> {
+        if self.toward.is_some_and(|node| event.via.contains(&node)) {
+            return Ok(false);
+        }
+        match self.filter.as_ref().is_none_or(|filter| filter.selects(event, body)) {
+            false => Ok(false),
+            true if self.is_suspended => Err(DropReason::Denied),
+            true => Ok(true),
+        }
+    }
+
+    fn are_none(&self) -> bool {
+        let Self { group, filter, toward, matches_max, is_suspended } = self;
+        group.is_none() && filter.is_none() && toward.is_none() && matches_max.is_none() && !is_suspended
+    }
 }
 
 impl Member {
     pub(crate) fn patterns(&self) -> impl Iterator<Item = &Pattern> {
-        self.patterns.values().chain(self.shared_tags.iter().flat_map(|all| all.iter().map(|(_, pattern)| pattern)))
+        self.subscriptions().map(|(_, pattern)| pattern)
+    }
+
+    fn subscriptions(&self) -> impl Iterator<Item = (u32, &Pattern)> {
+        let own = self.patterns.iter().map(|(&tag, pattern)| (tag, pattern));
+        own.chain(self.shared_tags.iter().flat_map(|all| all.iter().map(|(tag, pattern)| (*tag, pattern))))
+    }
+
+    /// Ends, suspends or resumes each subscription whose right has changed.
+    fn recheck(&mut self, table: &mut Table) -> Changes {
+        let options = self.subscriber.options();
+        let denied: HashSet<_> = self
+            .subscriptions()
+            .filter(|(_, pattern)| !self.subscriber.may_subscribe(pattern))
+            .map(|(tag, pattern)| (tag, pattern.clone()))
+            .collect();
+        let mut changes =
+            Changes { revoked: denied.difference(&self.suspended).cloned().collect(), resumed: Vec::new() };
+        changes.revoked.sort_by_key(|&(tag, _)| tag);
+        if options.on_revoked != OnRevoked::Suspend {
+            for subscription @ (tag, pattern) in &changes.revoked {
+                if self.patterns.remove(tag).is_none()
+                    && let Some(shared_tags) = &mut self.shared_tags
+                {
+                    shared_tags.remove(subscription);
+                }
+                edit_entry(table, pattern, &self.subscriber, *tag, |_| false);
+            }
+            return changes;
+        }
+        for subscription @ (tag, pattern) in denied.symmetric_difference(&self.suspended) {
+            let is_denied = denied.contains(subscription);
+            edit_entry(table, pattern, &self.subscriber, *tag, |entry| {
+                entry.set_suspended(is_denied);
+                true
+            });
+            if !is_denied {
+                changes.resumed.push(pattern.clone());
+            }
+        }
+        self.suspended = denied;
+        changes
+    }
+
+    /// Whether `wanted` must start suspended. It is asked with the router locked, so that a recheck cannot miss it.
+    fn starts_suspended(&self, wanted: &Subscription) -> Result<bool, SubscribeError> {
+        let (hub, options, pattern) = (self.subscriber.hub(), self.subscriber.options(), wanted.pattern.as_bytes());
+        if wanted.is_restored && options.on_revoked == OnRevoked::Suspend {
+            return Ok(!self.subscriber.may_subscribe(&wanted.pattern));
+        }
+        hub.check(&options.identity, Action::Subscribe, pattern).map(|()| false).map_err(|_| SubscribeError::Denied)
+    }
+
+    fn add_entry(&mut self, table: &mut Table, tag: u32, wanted: Subscription, is_suspended: bool) -> Pattern {
+        let Subscription { pattern, group, filter, toward, .. } = wanted;
+        // Stored queues are routed apart from the others, so they cannot share a group.
+        let group = group.filter(|_| self.stored.is_none());
+        let conditions = Conditions { group, filter, toward, matches_max: None, is_suspended };
+        let conditions = (!conditions.are_none()).then(|| Box::new(conditions));
+        let entry = Entry { slot: self.subscriber.slot() as u32, tag, matched: AtomicU64::new(0), conditions };
+        table.trie.edit(&pattern, |list| list.insert(position(list, &self.subscriber, tag), entry));
+        if let Some(demand) = &mut table.demand {
+            demand.get_mut().add(&pattern);
+        }
+        if is_suspended {
+            log::warn!(
+                "{}: may no longer subscribe to {pattern}, so that is suspended",
+                self.subscriber.options().name
+            );
+            self.suspended.insert((tag, pattern.clone()));
+        }
+        pattern
     }
 }
 
 impl Router {
-    /// Ends the chosen subscriptions, and gives them.
-    pub(crate) fn remove_if(
-        &mut self,
-        is_chosen: impl Fn(&Subscriber, &Pattern) -> bool,
-    ) -> Vec<(Subscriber, Pattern)> {
-        let mut ended = Vec::new();
-        for (_, Member { subscriber, patterns, shared_tags, .. }) in &mut self.members {
-            let own = patterns.extract_if(|_, pattern| is_chosen(subscriber, pattern));
-            let shared =
-                shared_tags.iter_mut().flat_map(|all| all.extract_if(|(_, pattern)| is_chosen(subscriber, pattern)));
-            for (tag, pattern) in own.chain(shared) {
-                edit_entry(&mut self.table, &pattern, subscriber, tag, |_| false);
-                ended.push((subscriber.clone(), pattern));
-            }
-        }
-        ended
+    /// Checks every subscription against the permissions again.
+    pub(crate) fn recheck(&mut self) -> Vec<(Subscriber, Changes)> {
+        let recheck = |(_, member): (_, &mut Member)| (member.subscriber.clone(), member.recheck(&mut self.table));
+        self.members.iter_mut().map(recheck).collect()
     }
 
     pub(crate) fn join(&mut self, make: impl FnOnce(usize) -> Subscriber) -> Subscriber {
@@ -135,6 +240,7 @@ impl Router {
             deaf_to: None,
             patterns: HashMap::default(),
             shared_tags: None,
+            suspended: HashSet::default(),
         });
         subscriber
     }
@@ -161,14 +267,16 @@ impl Router {
         tag: u32,
         wanted: Subscription,
     ) -> Result<(), SubscribeError> {
-        let patterns = &mut member_of(&mut self.members, subscriber).ok_or(SubscribeError::Closed)?.patterns;
-        if patterns.len() >= SUBSCRIPTIONS_MAX {
+        let member = member_of(&mut self.members, subscriber).ok_or(SubscribeError::Closed)?;
+        let is_suspended = member.starts_suspended(&wanted)?;
+        if member.patterns.len() >= SUBSCRIPTIONS_MAX {
             return Err(SubscribeError::TooMany);
         }
-        let hash_map::Entry::Vacant(vacancy) = patterns.entry(tag) else {
+        if member.patterns.contains_key(&tag) {
             return Err(SubscribeError::TagInUse);
-        };
-        vacancy.insert(add_entry(&mut self.table, subscriber, tag, wanted));
+        }
+        let pattern = member.add_entry(&mut self.table, tag, wanted, is_suspended);
+        member.patterns.insert(tag, pattern);
         Ok(())
     }
 
@@ -179,6 +287,7 @@ impl Router {
         wanted: Subscription,
     ) -> Result<(), SubscribeError> {
         let member = member_of(&mut self.members, subscriber).ok_or(SubscribeError::Closed)?;
+        let is_suspended = member.starts_suspended(&wanted)?;
         let known = member.shared_tags.get_or_insert_default();
         if known.len() >= SUBSCRIPTIONS_MAX {
             return Err(SubscribeError::TooMany);
@@ -186,24 +295,26 @@ impl Router {
         if member.patterns.contains_key(&tag) || !known.insert((tag, wanted.pattern.clone())) {
             return Err(SubscribeError::TagInUse);
         }
-        add_entry(&mut self.table, subscriber, tag, wanted);
+        member.add_entry(&mut self.table, tag, wanted, is_suspended);
         Ok(())
     }
 
-    pub(crate) fn unsubscribe_from(&mut self, subscriber: &Subscriber, tag: u32, pattern: &Pattern) {
-        let known = member_of(&mut self.members, subscriber).and_then(|member| member.shared_tags.as_mut());
-        if known.is_some_and(|known| known.remove(&(tag, pattern.clone()))) {
+    /// Returns whether there was such a subscription.
+    pub(crate) fn unsubscribe_from(&mut self, subscriber: &Subscriber, tag: u32, pattern: &Pattern) -> bool {
+        let Some(member) = member_of(&mut self.members, subscriber) else { return false };
+        let subscription = (tag, pattern.clone());
+        let existed = member.shared_tags.as_mut().is_some_and(|known| known.remove(&subscription));
+        if existed {
+            member.suspended.remove(&subscription);
             edit_entry(&mut self.table, pattern, subscriber, tag, |_| false);
         }
+        existed
     }
 
     /// Ends a subscription once it has matched `count` events since it began. Returns whether it lives on.
     pub(crate) fn unsubscribe_after(&mut self, subscriber: &Subscriber, tag: u32, count: u64) -> bool {
-        let Some(hash_map::Entry::Occupied(known)) =
-            member_of(&mut self.members, subscriber).map(|member| member.patterns.entry(tag))
-        else {
-            return false;
-        };
+        let Some(member) = member_of(&mut self.members, subscriber) else { return false };
+        let hash_map::Entry::Occupied(known) = member.patterns.entry(tag) else { return false };
         let lives = edit_entry(&mut self.table, known.get(), subscriber, tag, |entry| {
             let lives = entry.matched.load(Relaxed) < count;
             if lives {
@@ -212,14 +323,17 @@ impl Router {
             lives
         });
         if !lives {
-            known.remove();
+            member.suspended.remove(&known.remove_entry());
         }
         lives
     }
 
     pub(crate) fn is_subscribed(&self, subscriber: &Subscriber, tag: u32) -> bool {
-        let member = self.members.get(subscriber.slot());
-        member.is_some_and(|member| member.subscriber == *subscriber && member.patterns.contains_key(&tag))
+        self.member(subscriber).is_some_and(|member| member.patterns.contains_key(&tag))
+    }
+
+    pub(crate) fn member(&self, subscriber: &Subscriber) -> Option<&Member> {
+        self.members.get(subscriber.slot()).filter(|member| member.subscriber == *subscriber)
     }
 
     /// Ends a subscription if it has reached its count. Its tag may have a new owner by now.
@@ -243,19 +357,6 @@ fn member_of<'a>(members: &'a mut Slab<Member>, subscriber: &Subscriber) -> Opti
 
 fn position(list: &[Entry], subscriber: &Subscriber, tag: u32) -> usize {
     list.partition_point(|entry| (entry.slot, entry.tag) < (subscriber.slot() as u32, tag))
-}
-
-/// Gives the pattern back.
-fn add_entry(table: &mut Table, subscriber: &Subscriber, tag: u32, wanted: Subscription) -> Pattern {
-    let Subscription { pattern, group, filter, toward } = wanted;
-    // Stored queues are routed apart from the others, so they cannot share a group.
-    let group = group.filter(|_| subscriber.stored_queue().is_none());
-    let plain = group.is_none() && filter.is_none() && toward.is_none();
-    let conditions = (!plain).then(|| Box::new(Conditions { group, filter, toward, matches_max: None }));
-    let entry = Entry { slot: subscriber.slot() as u32, tag, matched: AtomicU64::new(0), conditions };
-    table.trie.edit(&pattern, |list| list.insert(position(list, subscriber, tag), entry));
-    table.demand.iter_mut().for_each(|demand| demand.get_mut().add(&pattern));
-    pattern
 }
 
 /// Removes an entry unless `keep` says otherwise, and returns what it said.

@@ -5,7 +5,7 @@ use std::cell::LazyCell;
 use std::sync::Arc;
 
 use crate::filter::Selector;
-use crate::subject::{Pattern, tokens};
+use crate::subject::{INBOX_PREFIX, Pattern, is_brokers_own, tokens};
 use crate::trie::{Found, Trie};
 use crate::value::{self, Decoder};
 use crate::{Batch, Event};
@@ -36,7 +36,12 @@ impl Route {
         fillable.then_some(Self { from, to, filter }).ok_or(RouteError)
     }
 
-    fn target(&self, subject: &[u8]) -> Vec<u8> {
+    /// The subject of the copy, unless a wildcard would stand for a first token that has rights of its own.
+    /// Anybody may publish to an inbox, and a route must not turn that into the right to publish elsewhere.
+    fn target(&self, subject: &[u8]) -> Option<Vec<u8>> {
+        if subject.starts_with(INBOX_PREFIX) && !self.from.as_bytes().starts_with(INBOX_PREFIX) {
+            return None;
+        }
         let pairs = || tokens(self.from.as_bytes()).zip(tokens(subject));
         let mut singles = pairs().filter_map(|(wanted, token)| (wanted == b"*").then_some(token));
         let rest_at: usize = pairs().take_while(|&(wanted, _)| wanted != b">").map(|(_, token)| token.len() + 1).sum();
@@ -49,7 +54,8 @@ impl Route {
                 literal => literal,
             });
         }
-        target
+        let is_reserved = |subject: &[u8]| subject.starts_with(INBOX_PREFIX) || is_brokers_own(subject);
+        (!is_reserved(&target) || is_reserved(self.to.as_bytes())).then_some(target)
     }
 }
 
@@ -146,7 +152,7 @@ impl Routes {
             self.by_source.find(parent.map_or(event.subject, |index| &copies[index].subject), lists);
             for &route in lists.iter().copied().flatten() {
                 let source = Event { subject: parent.map_or(event.subject, |index| &copies[index].subject), ..*event };
-                let subject = self.all[route].target(source.subject);
+                let Some(subject) = self.all[route].target(source.subject) else { continue };
                 let mut ancestors = std::iter::successors(parent, |&index| copies[index].parent);
                 let repeats = subject == event.subject
                     || made_elsewhere.split(|&byte| byte == b' ').any(|made| *made == subject)

@@ -1,6 +1,7 @@
 //! Divides one block among the subscribers that want parts of it, and hands each its share.
 
 use std::cell::{Cell, LazyCell};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,7 +10,7 @@ use crate::block::{Block, Run, Span};
 use crate::named::Draft;
 use crate::router::{Entry, Router};
 use crate::trie::Found;
-use crate::{Channel, Hub, StorageError, Storing, Subscriber};
+use crate::{Channel, DropReason, Hub, StorageError, Storing, Subscriber};
 
 /// Scratch space kept for each subscriber slot, in spans.
 const SPANS_KEPT_MAX: usize = 256;
@@ -45,6 +46,8 @@ pub(crate) struct Routed {
     pub(crate) unanswered: Vec<u32>,
     /// Events that a subscriber had no room for.
     pub(crate) rejected: Vec<(Subscriber, Vec<Run>)>,
+    /// Events that were withheld from a subscriber, and why.
+    pub(crate) withheld: Vec<(Subscriber, DropReason, Vec<Run>)>,
     /// Subscriptions that have reached their count.
     pub(crate) spent: Vec<(Subscriber, u32)>,
     /// What is on its way to disk.
@@ -87,10 +90,13 @@ pub(crate) fn route(hub: &Hub, router: &Router, block: &Arc<Block>, source: Sour
     if shares.by_slot.len() < router.members.capacity() {
         shares.by_slot.resize_with(router.members.capacity(), Vec::new);
     }
-    let mut divider =
-        Divider { hub, router, block, source, shares, draft: Draft::default(), routed: Routed::default() };
+    let (draft, withheld, routed) = Default::default();
+    let mut divider = Divider { hub, router, block, source, shares, draft, withheld, routed };
     divider.divide();
-    let Divider { mut shares, draft, mut routed, .. } = divider;
+    let Divider { mut shares, draft, withheld, mut routed, .. } = divider;
+    for ((slot, reason), runs) in withheld {
+        routed.withheld.push((router.members[slot as usize].subscriber.clone(), reason, runs));
+    }
     if router.stored_members > 0 {
         routed.storing = draft.consign(block, &mut routed);
     }
@@ -129,10 +135,12 @@ pub(crate) fn route_directly(router: &Router, block: &Arc<Block>, subscriber: &S
 struct Divider<'a> {
     hub: &'a Hub,
     router: &'a Router,
-    block: &'a Block,
+    block: &'a Arc<Block>,
     source: Source<'a>,
     shares: Shares,
     draft: Draft,
+    /// By slot and reason.
+    withheld: BTreeMap<(u32, DropReason), Vec<Run>>,
     routed: Routed,
 }
 
@@ -208,26 +216,45 @@ impl<'a> Divider<'a> {
         let (hub, block) = (self.hub, self.block);
         for index in events {
             let body = LazyCell::new(|| hub.value_of(&block.get(index)).ok());
-            let wants = |entry: &&&Entry| {
-                let Some(conditions) = &entry.conditions else { return true };
-                conditions.toward.is_none_or(|node| !block.get(index).via.contains(&node))
-                    && conditions
-                        .filter
-                        .as_ref()
-                        .is_none_or(|filter| filter.selects(&block.get(index), &|| body.as_ref()))
-            };
             let mut matched = false;
             for members in &choices {
                 let (before, from) =
                     members.split_at(if members.len() > 1 { fastrand::usize(..members.len()) } else { 0 });
-                if let Some(entry) = from.iter().chain(before).filter(wants).find(|entry| self.count(entry)) {
-                    self.add(entry, index..index + 1, rule);
-                    matched = true;
+                let mut withheld_from = None;
+                for &entry in from.iter().chain(before) {
+                    let wanted = match &entry.conditions {
+                        Some(conditions) => conditions.admit(&block.get(index), &|| body.as_ref()),
+                        None => Ok(true),
+                    };
+                    match wanted {
+                        Ok(true) if self.count(entry) => {
+                            self.add(entry, index..index + 1, rule);
+                            (matched, withheld_from) = (true, None);
+                            break;
+                        }
+                        Ok(_) => {}
+                        Err(reason) => withheld_from = Some((entry, reason)),
+                    }
+                }
+                if let Some((entry, reason)) = withheld_from {
+                    self.withhold(entry, index, reason);
                 }
             }
             if !matched {
                 self.note_unmatched(index);
             }
+        }
+    }
+
+    fn withhold(&mut self, entry: &Entry, index: u32, reason: DropReason) {
+        let is_stored = self.router.members[entry.slot as usize].stored.is_some();
+        if is_stored && matches!(self.source, Source::Channel(_, Audience::Unstored)) {
+            return;
+        }
+        let runs = self.withheld.entry((entry.slot, reason)).or_default();
+        match runs.last_mut() {
+            Some(last) if last.span.events.end == index => last.span.events.end += 1,
+            _ => runs.push(Run::of(self.block.clone(), Span::of(index..index + 1))),
         }
     }
 

@@ -7,6 +7,9 @@ pub const SUBJECT_BYTES_MAX: usize = 4096;
 /// The most tokens in a pattern, which bounds the depth of the router's tree.
 pub const PATTERN_TOKENS_MAX: usize = 256;
 
+/// Replies go to subjects that start with this. Anybody who knows such a subject may use it.
+pub const INBOX_PREFIX: &[u8] = b"_INBOX.";
+
 /// Why some text is not a subject or a pattern.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SubjectError {
@@ -89,6 +92,20 @@ impl Pattern {
         let has_rest = |text| tokens(text).next_back() == Some(b">");
         self.matches(narrow) && (has_rest(&self.0) || !has_rest(narrow))
     }
+}
+
+/// As a log shows it: see [`redact`].
+impl std::fmt::Display for Pattern {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&redact(&self.0))
+    }
+}
+
+/// A subject for the log or the status: on one line, and with an inbox's name left out, since that is a secret.
+pub fn redact(subject: &[u8]) -> String {
+    let name_start = memchr::memmem::find(subject, INBOX_PREFIX).map(|at| at + INBOX_PREFIX.len());
+    let shown = String::from_utf8_lossy(&subject[..name_start.unwrap_or(subject.len())]).replace(char::is_control, " ");
+    if name_start.is_some() { shown + "…" } else { shown }
 }
 
 pub(crate) fn tokens(text: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {

@@ -120,7 +120,7 @@ pub(crate) async fn serve(orb: Orb, Accepted { link, client, user, reached, mut 
         silent_since: None,
     };
     let Err::<std::convert::Infallible, _>(end) = poll_fn(|context| match stopped.as_mut().poll(context) {
-        Poll::Ready(()) => Poll::Ready(Err(End::Orderly)),
+        Poll::Ready(_) => Poll::Ready(Err(End::Orderly)),
         Poll::Pending => connection.poll_serve(context),
     })
     .await;

@@ -6,12 +6,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bellwire_core::Identity;
 use bellwire_net::http::header::{self, HeaderValue};
 use bellwire_net::http::{Request, refusal};
-use bellwire_net::{Credentials, HostPort};
+use bellwire_net::{Credentials, HostPort, Login};
 
 use crate::service::{Outcome, Server, refuse};
 
 /// `client` is who the connection alone shows it to be.
-pub(crate) async fn admit(server: &Server, request: &Request, client: &Identity) -> Outcome<Identity> {
+pub(crate) async fn admit(server: &Server, request: &Request, client: &Identity) -> Outcome<Login> {
     let text = |name: &str| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
     let host = text("host").unwrap_or_default();
     let is_own_origin =
@@ -26,16 +26,16 @@ pub(crate) async fn admit(server: &Server, request: &Request, client: &Identity)
     let access = server.shell.access();
     if !access.demands_login(client.location) {
         return match host.is_empty() || is_own_name(server, host) {
-            true => Ok(client.clone()),
+            true => Ok(Login::guest(client.location)),
             false => refuse(403, "the broker does not go by that name; if it should, add the name to http.hosts"),
         };
     }
-    let user = match text("authorization").map(credentials) {
+    let proof = match text("authorization").map(credentials) {
         Some(Some(credentials)) => access.log_in(credentials).await,
         Some(None) => None,
-        None => client.user.clone(),
+        None => client.user.as_deref().and_then(|user| access.proof_by_certificate(user)),
     };
-    if user.is_none() {
+    if proof.is_none() {
         text("authorization")
             .inspect(|_| access.complaints.warn(format_args!("HTTP: refused a login from {}", client.location)));
         let mut challenge = refusal(401, "log in with a user's password, or with a bearer token");
@@ -44,7 +44,7 @@ pub(crate) async fn admit(server: &Server, request: &Request, client: &Identity)
             .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"Bellwire\", charset=\"UTF-8\""));
         return Err(challenge.into());
     }
-    Ok(Identity { user, location: client.location })
+    Ok(Login { location: client.location, proof })
 }
 
 /// A page whose owner has pointed its name at this machine would count as being of the same origin.

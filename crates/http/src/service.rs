@@ -140,14 +140,15 @@ impl Server {
         if matches!(method.as_str(), "POST" | "OPTIONS") {
             take_access_token(&mut request)?;
         }
-        let who = gate::admit(self, &request, client).await?;
+        let login = gate::admit(self, &request, client).await?;
+        let who = login.identity();
         if let Some(subject) = path.strip_prefix("/events/") {
             let subject: Vec<u8> = percent_decode_str(subject).collect();
             let own = || self.shell.hub().channel(format!("HTTP client at {}", who.location), QueueLimits::default());
             return match method.as_str() {
                 "POST" => publish::answer(self, request, &subject, &who, channel.get_or_init(own)).await,
                 "OPTIONS" => publish::handshake(self, &request, &subject, &who),
-                "GET" | "HEAD" => stream::answer(self, request.uri().query().unwrap_or_default(), &subject, who),
+                "GET" | "HEAD" => stream::answer(self, request.uri().query().unwrap_or_default(), &subject, login),
                 _ => Ok(allowing(EVENT_METHODS)),
             };
         }

@@ -9,11 +9,11 @@ use bellwire_core::filter::{Filter, Selector};
 use bellwire_core::subject::Pattern;
 use bellwire_core::value::{Value, ValueError};
 use bellwire_core::{
-    DropReason, Event, Format, Hub, Identity, Inbox, Load, Overflow, QueueLimits, SubscriberOptions, Subscription,
-    Timer,
+    DropReason, Event, Format, Hub, Inbox, Load, Overflow, QueueLimits, SubscriberOptions, Subscription, Timer,
 };
-use bellwire_net::Alarm;
+use bellwire_net::http::header::HeaderValue;
 use bellwire_net::http::{Body, response};
+use bellwire_net::{Alarm, Login, Watch};
 use parking_lot::Mutex;
 
 use crate::service::{Outcome, Server, refuse};
@@ -25,6 +25,9 @@ const PARCEL: Load = Load { events: usize::MAX, bytes: 32 << 10 };
 const JSON_LINE: Format = Format { codec: 2, variant: 1 };
 /// A comment this often keeps proxies from closing a quiet stream, and shows whether its client has gone.
 const QUIET_MAX: Duration = Duration::from_secs(15);
+
+/// The last event of a stream whose client has lost its login or its right.
+const DENIED: &str = "event: denied\ndata: {\"error\":\"permission to subscribe was withdrawn\"}\n\n";
 
 /// Passes so many events in each second, of those that pass its filter.
 struct Sampler {
@@ -45,7 +48,7 @@ impl Selector for Sampler {
     }
 }
 
-pub(crate) fn answer(server: &Server, query: &str, pattern: &[u8], who: Identity) -> Outcome {
+pub(crate) fn answer(server: &Server, query: &str, pattern: &[u8], login: Login) -> Outcome {
     let (mut filter, mut per_second) = (None, None);
     for (name, value) in form_urlencoded::parse(query.as_bytes()) {
         match &*name {
@@ -62,23 +65,37 @@ pub(crate) fn answer(server: &Server, query: &str, pattern: &[u8], who: Identity
     };
     let (hub, pattern) =
         (server.shell.hub().clone(), Pattern::new(pattern).or_else(|error| refuse(400, error.to_string()))?);
-    let options = SubscriberOptions::of("http", format!("HTTP stream to {}", who.location));
-    let inbox = hub.subscriber(SubscriberOptions { identity: who, queue: QUEUE, ..options });
+    let options = SubscriberOptions::of("http", format!("HTTP stream to {}", login.location));
+    let inbox = hub.subscriber(SubscriberOptions { identity: login.identity(), queue: QUEUE, ..options });
     inbox
         .subscriber()
         .subscribe(0, Subscription { filter, ..pattern.into() })
         .or_else(|error| refuse(403, error.to_string()))?;
-    let mut stream = Stream { hub, inbox, alarm: Alarm::default(), speak_by: Instant::now(), told: 0 };
-    Ok(response("text/event-stream", Body::Stream(Box::new(move |context| stream.poll_next(context)))))
+    let watch = server.shell.access().close_when_revoked(login, inbox.subscriber().clone());
+    let mut stream = Stream {
+        hub,
+        inbox,
+        _watch: watch,
+        alarm: Alarm::default(),
+        speak_by: Instant::now(),
+        told: 0,
+        has_ended: false,
+    };
+    let mut answer = response("text/event-stream", Body::Stream(Box::new(move |context| stream.poll_next(context))));
+    // Without this, nginx holds events back until its buffer is full.
+    answer.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
+    Ok(answer)
 }
 
 struct Stream {
     hub: Hub,
     inbox: Inbox,
+    _watch: Watch,
     alarm: Alarm,
     speak_by: Instant,
     /// How many drops the client has been told of.
     told: u64,
+    has_ended: bool,
 }
 
 impl Stream {
@@ -86,6 +103,10 @@ impl Stream {
         let mut text = Vec::new();
         match self.inbox.poll_take(context, PARCEL) {
             Poll::Ready(Ok(())) => self.write_parcel(&mut text),
+            Poll::Ready(Err(DropReason::Denied)) if !self.has_ended => {
+                self.has_ended = true;
+                text.extend_from_slice(DENIED.as_bytes());
+            }
             Poll::Ready(Err(_)) => return Poll::Ready(None),
             // What was dropped at the end of a burst has no later event to be reported with.
             Poll::Pending => match self.inbox.subscriber().stats().dropped.total().saturating_sub(self.told) {

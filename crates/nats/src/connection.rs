@@ -6,14 +6,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use bellwire_core::{DropReason, QueueLimits, StorageError, SubscriberOptions, Timer};
-use bellwire_net::{Accepted, Alarm, Link};
+use bellwire_core::{DropReason, Location, OnRevoked, QueueLimits, StorageError, SubscriberOptions, Timer};
+use bellwire_net::{Accepted, Alarm, Closing, Link};
 
 use crate::codec::Violation;
-use crate::greeting::greet;
+use crate::errors;
+use crate::greeting::{Rejection, greet};
+use crate::handshake::Info;
 use crate::inbound::Inbound;
 use crate::outbound::Outbound;
-use crate::service::Server;
+use crate::service::{Server, WIRE};
 
 /// What a publisher may have accepted but not routed. More would only hide the back pressure.
 const CHANNEL_BYTES: usize = 1 << 20;
@@ -43,18 +45,21 @@ impl From<Violation> for End {
 }
 
 impl End {
-    /// The text of the `-ERR`, exactly as nats-server has it.
-    fn error_text(&self) -> Option<String> {
+    /// The last line for the client. nats-server closes a slow consumer with no `-ERR`, so that the client
+    /// connects again. We do the same for trouble that may pass, and give its cause in `info`.
+    fn last_line(&self, info: Info<'_>) -> Option<String> {
+        let passing = |cause| Some(Info { bellwire_error: Some(cause), ..info }.line());
         let text = match self {
-            Self::NotStored(error) => return Some(format!("Not Stored: {error}")),
+            Self::NotStored(error) => return passing(&format!("Not Stored: {error}")),
+            Self::Closed(DropReason::Stalled) => return passing("Slow Consumer"),
+            Self::Closed(DropReason::Denied) => errors::AUTHORIZATION_VIOLATION,
             Self::Told(text) => text,
-            Self::Closed(DropReason::Stalled) => "Slow Consumer",
             Self::Violation(Violation::UnknownOperation) => "Unknown Protocol Operation",
             Self::Violation(Violation::PayloadTooLarge) => "Maximum Payload Violation",
             Self::Violation(Violation::LineTooLong) => "maximum control line exceeded",
             Self::Violation(Violation::BadArguments) | Self::Closed(_) | Self::Gone => return None,
         };
-        Some(text.into())
+        Some(errors::line(text))
     }
 }
 
@@ -80,19 +85,25 @@ pub(crate) async fn serve(server: Arc<Server>, Accepted { mut link, client, mut 
     let (hub, options) = (server.shell.hub(), &server.options);
     let id = server.clients_seen.fetch_add(1, Relaxed) + 1;
     let name: Arc<str> = format!("NATS client {id} at {client}").into();
-    let identity = match greet(&server, &mut link, id, client).await {
-        Ok(identity) => identity,
-        Err(cause) => {
-            server.complaints.warn(format_args!("{name}: refused: {cause}"));
+    let login = match greet(&server, &mut link, id, client).await {
+        Ok(login) => login,
+        Err(rejection) => {
+            match rejection {
+                Rejection::Left => {}
+                Rejection::Tls(error) => server.complaints.warn(format_args!("{name}: refused: {error}")),
+                Rejection::Told(text) => server.complaints.warn(format_args!("{name}: refused: {text}")),
+            }
             return link.close(Link::LINGER).await;
         }
     };
     let inbox = hub.subscriber(SubscriberOptions {
-        identity,
+        identity: login.identity(),
+        on_revoked: OnRevoked::Unsubscribe,
         queue: options.queue,
         stall_timeout: options.stall_timeout,
-        ..SubscriberOptions::of("nats", name.clone())
+        ..SubscriberOptions::of(WIRE, name.clone())
     });
+    let _watch = server.shell.access().close_when_revoked(login, inbox.subscriber().clone());
     let channel = hub.channel(name.clone(), QueueLimits { bytes: CHANNEL_BYTES, ..QueueLimits::default() });
     let interval = options.ping_interval;
     let mut connection = Connection {
@@ -108,9 +119,17 @@ pub(crate) async fn serve(server: Arc<Server>, Accepted { mut link, client, mut 
             unanswered: 0,
         },
     };
+    let mut knows_of_stop = client == Location::InProcess;
     let end = poll_fn(|context| match stopped.as_mut().poll(context) {
-        Poll::Ready(()) => Poll::Ready(End::Closed(DropReason::Shutdown)),
-        Poll::Pending => connection.poll_serve(context),
+        Poll::Ready(Closing::Stopping) => Poll::Ready(End::Closed(DropReason::Shutdown)),
+        Poll::Ready(Closing::Revoked) => Poll::Ready(End::Closed(DropReason::Denied)),
+        Poll::Pending => {
+            if hub.is_stop_announced() && !knows_of_stop {
+                knows_of_stop = true;
+                connection.outbound.interrupt(Info { ldm: true, ..server.info(id, client) }.line());
+            }
+            connection.poll_serve(context)
+        }
     })
     .await;
     // What the client earned before its fault goes out before the error does.
@@ -131,8 +150,8 @@ pub(crate) async fn serve(server: Arc<Server>, Accepted { mut link, client, mut 
     }
     let Connection { link, mut inbound, outbound, .. } = connection;
     outbound.close(if let End::Closed(reason) = end { reason } else { DropReason::Disconnected }, &link);
-    if let Some(text) = end.error_text() {
-        link.output().extend(format!("-ERR '{text}'\r\n").bytes());
+    if let Some(line) = end.last_line(server.info(id, client)) {
+        link.output().extend(line.bytes());
     }
     link.close(if matches!(end, End::Closed(DropReason::Stalled)) { STALLED_LINGER } else { Link::LINGER }).await;
     // Waiting batches will still be routed, and keep their share of the limits until then.
@@ -142,6 +161,7 @@ pub(crate) async fn serve(server: Arc<Server>, Accepted { mut link, client, mut 
 impl Connection {
     fn poll_serve(&mut self, context: &mut Context<'_>) -> Poll<End> {
         loop {
+            self.inbound.recheck_permissions(&mut self.outbound);
             if let Poll::Ready(Err(end)) = self.inbound.poll_confirm(context, &mut self.outbound) {
                 return Poll::Ready(end);
             }

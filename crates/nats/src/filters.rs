@@ -10,7 +10,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD_INDIFFERENT as BASE64_URL;
 use bellwire_core::Subscription;
 use bellwire_core::filter::Filter;
 use bellwire_core::subject::Pattern;
-use bellwire_core::value::Value;
+use serde_json::json;
 
 /// A request here, with a filter as its body, is answered with its prefix or its mistake.
 pub const REQUEST_SUBJECT: &str = "$BW.filter";
@@ -22,6 +22,11 @@ pub fn prefix(filter: &str) -> String {
     format!("{PREFIX}{}.", BASE64_URL.encode(if filter.is_empty() { " " } else { filter }))
 }
 
+/// Whether the subject of a `SUB` carries a filter.
+pub(crate) fn has_filter(subject: &[u8]) -> bool {
+    subject.starts_with(PREFIX.as_bytes())
+}
+
 /// What the subject of a `SUB` asks for, unless its pattern or its filter is bad.
 pub(crate) fn subscription(subject: &[u8]) -> Option<Subscription> {
     let Some(rest) = subject.strip_prefix(PREFIX.as_bytes()) else { return Pattern::new(subject).ok().map(Into::into) };
@@ -31,10 +36,10 @@ pub(crate) fn subscription(subject: &[u8]) -> Option<Subscription> {
     Some(Subscription { filter: Some(Arc::new(filter)), ..Pattern::new(&pattern[1..]).ok()?.into() })
 }
 
-pub(crate) fn answer(request: &[u8]) -> Value {
+pub(crate) fn answer(request: &[u8]) -> serde_json::Value {
     let text = String::from_utf8_lossy(request);
     match Filter::new(&text) {
-        Ok(_) => Value::fields([("prefix", prefix(&text).into())]),
-        Err(error) => Value::fields([("error", error.to_string().into()), ("column", (error.column as i64).into())]),
+        Ok(_) => json!({ "prefix": prefix(&text) }),
+        Err(error) => json!({ "error": error.to_string(), "column": error.column }),
     }
 }

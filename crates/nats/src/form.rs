@@ -32,6 +32,18 @@ impl Former {
         extra: &mut Vec<u8>,
         block: &'a mut Vec<u8>,
     ) -> Frame<'a> {
+        self.frame_with(delivery, delivery.event().headers, converted, extra, block)
+    }
+
+    /// The same, with `headers` in place of the event's own.
+    pub(crate) fn frame_with<'a>(
+        &self,
+        delivery: &Delivery<'a>,
+        headers: &[u8],
+        converted: Option<&'a Json>,
+        extra: &mut Vec<u8>,
+        block: &'a mut Vec<u8>,
+    ) -> Frame<'a> {
         let event = delivery.event();
         let (signature, body) = converted.map_or((&[][..], event.body), Json::parts);
         block.clear();
@@ -45,7 +57,7 @@ impl Former {
                 let _ = write!(extra, "{}: {}\r\n", headers::MISSED_HEADER, delivery.missed());
             }
             let first = if self.takes_binary && event.format == binary::FORMAT { headers::BINARY_LINE } else { b"" };
-            headers::write_block(event.headers, [first, extra], block);
+            headers::write_block(headers, [first, extra], block);
         }
         Frame { subject: event.subject, reply: event.reply, headers: block, body }
     }

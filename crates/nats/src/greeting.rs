@@ -1,52 +1,67 @@
 //! What comes before a client's first operation: `INFO`, TLS and its login.
 
+use std::io;
 use std::time::Duration;
 
-use bellwire_core::value::Value;
-use bellwire_core::{Identity, Location};
-use bellwire_net::{Credentials, Link};
+use bellwire_core::Location;
+use bellwire_net::{Credentials, Link, Login};
 
 use crate::codec::ClientOp;
+use crate::errors::{self, AUTHORIZATION_VIOLATION};
+use crate::handshake::Connect;
 use crate::service::Server;
 
-const WIRE: &str = "nats";
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(5);
-const REFUSED: &str = "Authorization Violation";
 
-/// The error says why the client is to be turned away. A `CONNECT` is left in the input.
-pub(crate) async fn greet(server: &Server, link: &mut Link, id: u64, location: Location) -> Result<Identity, String> {
-    let access = server.shell.access();
-    let (has_tls, has_login) =
-        (location != Location::InProcess && access.has_tls(WIRE), access.demands_login(location));
-    link.output().extend(server.info(id, location, &[("tls_required", has_tls), ("auth_required", has_login)]));
-    let mut user = None;
-    if has_tls {
-        user = Box::pin(access.accept_tls(link)).await.map_err(|error| error.to_string())?;
-    }
-    if has_login && user.is_none() {
-        let credentials =
-            tokio::time::timeout(LOGIN_TIMEOUT, credentials(link)).await.map_err(|_| "Authentication Timeout");
-        let proven = match credentials {
-            Ok(Some(credentials)) => Box::pin(access.log_in(credentials)).await.ok_or(REFUSED),
-            other => other.and(Err(REFUSED)),
-        };
-        user = Some(proven.inspect_err(|text| link.output().extend(format!("-ERR '{text}'\r\n").bytes()))?);
-    }
-    Ok(Identity { user, location })
+/// Why a client was not let in.
+pub(crate) enum Rejection {
+    /// It left before it tried to log in, as a health check does.
+    Left,
+    Tls(io::Error),
+    /// It has been sent this error.
+    Told(&'static str),
 }
 
-async fn credentials(link: &mut Link) -> Option<Credentials> {
-    loop {
-        match ClientOp::parse(link.input(), 0).ok()? {
-            Some((ClientOp::Connect(json), _)) => {
-                let options = Value::from_json(json).ok()?;
-                let text = |name| options.field(name)?.as_text().filter(|text| !text.is_empty()).map(String::from);
-                let password =
-                    text("user").zip(text("pass")).map(|(user, password)| Credentials::Password(user, password));
-                return password.or(text("auth_token").map(Credentials::Token));
+/// A `CONNECT` is left in the input.
+pub(crate) async fn greet(server: &Server, link: &mut Link, id: u64, location: Location) -> Result<Login, Rejection> {
+    let (access, info) = (server.shell.access(), server.info(id, location));
+    link.output().extend(info.line().bytes());
+    let mut proof = None;
+    if info.tls_required {
+        proof = match Box::pin(access.accept_tls(link)).await {
+            Ok(user) => user.and_then(|user| access.proof_by_certificate(&user)),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Err(Rejection::Left),
+            Err(error) => return Err(Rejection::Tls(error)),
+        };
+    }
+    if info.auth_required && proof.is_none() {
+        let proven = match tokio::time::timeout(LOGIN_TIMEOUT, credentials(link)).await {
+            Ok(Ok(credentials)) => {
+                Box::pin(access.log_in(credentials)).await.ok_or(Rejection::Told(AUTHORIZATION_VIOLATION))
             }
-            Some(_) => return None,
-            None => link.read().await.ok()?.then_some(())?,
+            Ok(Err(rejection)) => Err(rejection),
+            Err(_) => Err(Rejection::Told("Authentication Timeout")),
+        };
+        if let Err(Rejection::Told(text)) = proven {
+            link.output().extend(errors::line(text).bytes());
+        }
+        proof = Some(proven?);
+    }
+    Ok(Login { location, proof })
+}
+
+async fn credentials(link: &mut Link) -> Result<Credentials, Rejection> {
+    const REFUSED: Rejection = Rejection::Told(AUTHORIZATION_VIOLATION);
+    loop {
+        match ClientOp::parse(link.input(), 0) {
+            Ok(Some((ClientOp::Connect(json), _))) => {
+                return Connect::parse(json).and_then(Connect::credentials).ok_or(REFUSED);
+            }
+            Ok(Some(_)) | Err(_) => return Err(REFUSED),
+            Ok(None) => {}
+        }
+        if !matches!(link.read().await, Ok(true)) {
+            return Err(Rejection::Left);
         }
     }
 }

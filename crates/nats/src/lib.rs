@@ -9,9 +9,11 @@ pub mod codec;
 mod confirmations;
 mod connection;
 pub mod durable;
+mod errors;
 pub mod filters;
 mod form;
 mod greeting;
+mod handshake;
 mod inbound;
 mod outbound;
 mod service;
@@ -22,3 +24,7 @@ pub use claims::CLAIM_SUBJECT;
 pub use cluster::{ClusterOptions, ClusterService};
 pub use service::{DEFAULT_PORT, DEFINITIONS_SUBJECT, NatsOptions, NatsService};
 pub use url::{Url, login_fields};
+
+fn to_json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("control messages have only text keys")
+}

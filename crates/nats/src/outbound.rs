@@ -82,7 +82,7 @@ impl Outbound {
     }
 
     /// Writes `line` at the next gap between messages.
-    pub(crate) fn interrupt(&mut self, line: &'static str) {
+    pub(crate) fn interrupt(&mut self, line: impl Into<Cow<'static, str>>) {
         self.steps.push_front((0, Step::Say(line.into())));
     }
 

@@ -4,18 +4,19 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use bellwire_core::value::Value;
 use bellwire_core::{Location, QueueLimits};
 use bellwire_net::{Acceptor, Complaints, Endpoint, HostPort, Listener, Service, Shell};
 use bellwire_store::Store;
 
-use crate::codec::BELLWIRE_FIELD;
-use crate::{connection, durable};
+use crate::handshake::Info;
+use crate::{connection, durable, errors};
 
 /// The port that NATS clients try first.
 pub const DEFAULT_PORT: u16 = 4222;
 /// A request here is answered with the broker's event types and client groups.
 pub const DEFINITIONS_SUBJECT: &str = "$BW.definitions";
+/// What the settings and the status call this protocol.
+pub(crate) const WIRE: &str = "nats";
 /// Clients judge from this which features a server has, so it is the nats-server whose core we match.
 const SPOKEN_VERSION: &str = "2.10.0";
 
@@ -59,29 +60,26 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub(crate) fn info(&self, client_id: u64, client: Location, demands: &[(&'static str, bool)]) -> Vec<u8> {
-        let HostPort { host, port } = self.options.listen.clone().unwrap_or(HostPort::loopback(0));
-        let client_ip = if let Location::Network(address) = client {
-            Some(("client_ip", address.to_string().into()))
-        } else {
-            None
-        };
-        let fields = [
-            ("server_id", self.id.as_str().into()),
-            ("server_name", self.id.as_str().into()),
-            ("version", SPOKEN_VERSION.into()),
-            (BELLWIRE_FIELD, env!("CARGO_PKG_VERSION").into()),
-            ("proto", 1.into()),
-            // Some clients refuse an INFO without it.
-            ("go", "none".into()),
-            ("host", host.into()),
-            ("port", port.into()),
-            ("headers", true.into()),
-            ("max_payload", (self.options.payload_bytes_max as u64).into()),
-            ("client_id", client_id.into()),
-        ];
-        let demands = demands.iter().filter(|(_, applies)| *applies).map(|&(name, _)| (name, true.into()));
-        format!("INFO {}\r\n", Value::fields(fields.into_iter().chain(client_ip).chain(demands))).into_bytes()
+    pub(crate) fn info(&self, client_id: u64, client: Location) -> Info<'_> {
+        let (access, listen) = (self.shell.access(), self.options.listen.as_ref());
+        Info {
+            server_id: &self.id,
+            server_name: &self.id,
+            version: SPOKEN_VERSION,
+            bellwire: env!("CARGO_PKG_VERSION"),
+            proto: 1,
+            go: "none",
+            host: listen.map_or("127.0.0.1", |address| &address.host),
+            port: listen.map_or(0, |address| address.port),
+            headers: true,
+            max_payload: self.options.payload_bytes_max,
+            client_id,
+            client_ip: if let Location::Network(address) = client { Some(address) } else { None },
+            tls_required: client != Location::InProcess && access.has_tls(WIRE),
+            auth_required: access.demands_login(client),
+            ldm: false,
+            bellwire_error: None,
+        }
     }
 }
 
@@ -110,10 +108,19 @@ impl NatsService {
             id,
         });
         durable::resume(shell, store);
-        let refusal =
-            [&server.info(0, Location::InProcess, &[])[..], b"-ERR 'maximum connections exceeded'\r\n"].concat();
+        let refusal = server.info(0, Location::InProcess).line() + &errors::line("maximum connections exceeded");
         let acceptor =
-            Acceptor::new(shell, &refusal, move |accepted| connection::serve(server.clone(), accepted)).with_login();
+            Acceptor::new(shell, refusal.as_bytes(), move |accepted| connection::serve(server.clone(), accepted))
+                .with_login()
+                .with_lame_duck_mode();
+        let hub = shell.hub().clone();
+        shell.spawn(async move || {
+            hub.stop_announced().await;
+            // Each connection then tells its client.
+            for subscriber in hub.subscribers().iter().filter(|subscriber| subscriber.options().protocol == WIRE) {
+                subscriber.probe();
+            }
+        });
         listener.into_iter().for_each(|listener| listener.accept(&acceptor));
         Ok(Self { acceptor, address })
     }

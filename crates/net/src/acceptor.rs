@@ -1,16 +1,19 @@
+use std::future::poll_fn;
 use std::io;
 use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::task::Poll;
 
 use bellwire_core::Location;
+use parking_lot::Mutex;
 use socket2::Socket;
 use tokio::net::{TcpStream, UnixStream};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 use crate::link::Opener;
 use crate::stream::Stream;
-use crate::{Link, Shell};
+use crate::{Link, Login, Shell};
 
 /// A new connection, on the worker that will serve it.
 pub struct Accepted {
@@ -22,8 +25,29 @@ pub struct Accepted {
     pub user: Option<Arc<str>>,
     /// Which of our addresses it connected to.
     pub reached: Option<IpAddr>,
-    /// Ready when the protocol stops, and the connection should be closed.
-    pub stopped: Pin<Box<dyn Future<Output = ()>>>,
+    /// Ready when the connection should be closed.
+    pub stopped: Pin<Box<dyn Future<Output = Closing>>>,
+}
+
+/// Why the broker closes a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Closing {
+    /// Its protocol is stopping.
+    Stopping,
+    /// The access rules have changed, and would no longer let it in.
+    Revoked,
+}
+
+#[cfg(feature = "secure")]
+tokio::task_local! {
+    /// The connection that this task serves. Every wire's logins run in that task.
+    static CONNECTION: crate::link::Probe;
+}
+
+/// Whether this task serves a connection whose client has closed its end.
+#[cfg(feature = "secure")]
+pub(crate) fn client_has_hung_up() -> bool {
+    CONNECTION.try_with(crate::link::Probe::has_hung_up).unwrap_or(false)
 }
 
 type Serve = dyn Fn(Accepted) -> Pin<Box<dyn Future<Output = ()>>> + Send + Sync;
@@ -36,6 +60,7 @@ pub struct Acceptor {
     refusal: Arc<[u8]>,
     stopping: watch::Sender<bool>,
     has_login: bool,
+    leaves_at_announcement: bool,
     #[cfg_attr(not(feature = "secure"), expect(dead_code))]
     starts_tls: bool,
 }
@@ -54,6 +79,7 @@ impl Acceptor {
             refusal: refusal.into(),
             stopping: watch::Sender::new(false),
             has_login: false,
+            leaves_at_announcement: false,
             starts_tls: false,
         }
     }
@@ -61,6 +87,11 @@ impl Acceptor {
     /// Says that its protocol checks logins, so that with users it is not limited to the allowed networks.
     pub fn with_login(self) -> Self {
         Self { has_login: true, ..self }
+    }
+
+    /// Refuses new clients once a stop has been announced, for a protocol whose clients then try another server.
+    pub fn with_lame_duck_mode(self) -> Self {
+        Self { leaves_at_announcement: true, ..self }
     }
 
     /// Has each TCP connection begin with TLS, if the settings ask that for `wire`.
@@ -97,6 +128,9 @@ impl Acceptor {
         if let Some(stranger) = peer.filter(|&peer| !self.shell.access().admits(peer, self.has_login)) {
             return Err(io::Error::other(format!("{stranger} is not in the allowed networks")));
         }
+        if peer.is_some() && self.leaves_at_announcement && self.shell.hub().is_stop_announced() {
+            return Err(io::Error::other("the broker is about to stop"));
+        }
         let Some(permit) = self.shell.connections().take() else {
             let _ = rustix::net::send(&socket, &self.refusal, rustix::net::SendFlags::NOSIGNAL);
             return Err(io::Error::other("the limit on connections is reached"));
@@ -110,20 +144,52 @@ impl Acceptor {
                 plain => plain,
             };
             if let Some(accepted) = accepted {
-                (acceptor.serve)(accepted).await;
+                acceptor.serve(accepted).await;
             }
             drop(permit);
         });
         Ok(())
     }
 
+    /// Serves a connection for as long as its address, and its certificate if that names a user, are let in.
+    async fn serve(&self, mut accepted: Accepted) {
+        let (access, client, has_login) = (self.shell.access(), accepted.client, self.has_login);
+        let proof = cfg_select! {
+            feature = "secure" => accepted.user.as_deref().and_then(|user| access.proof_by_certificate(user)),
+            _ => None,
+        };
+        let login = accepted.user.as_ref().map(|_| Login { location: client, proof });
+        let (revoke, mut revoked) = oneshot::channel();
+        let revoke = Mutex::new(Some(revoke));
+        let _watch = access.watch(move |access| {
+            let holds = access.admits(client, has_login) && login.as_ref().is_none_or(|login| access.upholds(login));
+            if let Some(revoke) = revoke.lock().take_if(|_| !holds) {
+                access.complaints.warn(format_args!("closed a connection from {client}, which is no longer let in"));
+                let _ = revoke.send(());
+            }
+        });
+        let mut stopping = accepted.stopped;
+        accepted.stopped = Box::pin(poll_fn(move |context| match Pin::new(&mut revoked).poll(context) {
+            Poll::Ready(_) => Poll::Ready(Closing::Revoked),
+            Poll::Pending => stopping.as_mut().poll(context),
+        }));
+        cfg_select! {
+            feature = "secure" => CONNECTION.scope(accepted.link.probe(), (self.serve)(accepted)).await,
+            _ => (self.serve)(accepted).await,
+        }
+    }
+
     #[cfg(feature = "secure")]
     async fn secure(&self, mut accepted: Accepted) -> Option<Accepted> {
-        let shaken = self.shell.access().accept_tls(&mut accepted.link).await;
-        let complain = |error| {
-            self.shell.access().complaints.warn(format_args!("refused a client at {}: {error}", accepted.client))
-        };
-        shaken.map_err(complain).ok().map(|user| Accepted { user, ..accepted })
+        match self.shell.access().accept_tls(&mut accepted.link).await {
+            Ok(user) => Some(Accepted { user, ..accepted }),
+            // A health check connects and leaves.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => None,
+            Err(error) => {
+                self.shell.access().complaints.warn(format_args!("refused a client at {}: {error}", accepted.client));
+                None
+            }
+        }
     }
 
     fn adopt(&self, socket: Socket, client: Option<Location>) -> io::Result<Accepted> {
@@ -134,12 +200,16 @@ impl Acceptor {
             None => (Stream::Unix(UnixStream::from_std(socket.into())?), Location::UnixSocket),
         };
         let link = Link::new(stream, Opener::Peer, self.shell.inbound());
+        let stopped = self.stopped();
         Ok(Accepted {
             link,
             client: client.unwrap_or(location),
             user: None,
             reached,
-            stopped: Box::pin(self.stopped()),
+            stopped: Box::pin(async {
+                stopped.await;
+                Closing::Stopping
+            }),
         })
     }
 }

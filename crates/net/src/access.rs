@@ -6,14 +6,13 @@ use std::net::ToSocketAddrs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use bellwire_core::subject::{Pattern, is_brokers_own};
+use bellwire_core::subject::{self, INBOX_PREFIX, Pattern, is_brokers_own};
 use bellwire_core::{Action, Identity, Location, Permissions};
 use ipnet::IpNet;
 use parking_lot::RwLock;
 
+use crate::grant::Watchers;
 use crate::{Complaints, HostPort};
-
-pub(crate) const INBOXES: &[u8] = b"_INBOX.";
 
 /// The subjects that somebody may use.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -44,7 +43,7 @@ pub struct AccessOptions {
     pub open: bool,
     /// Where clients that do not log in may be, besides on this machine.
     pub networks: Vec<IpNet>,
-    /// What those may do; with `None`, anything.
+    /// What those may do. With `None` it is anything, or once there are users, only their own wires' subjects.
     pub guests: Option<Rights>,
     /// By name. With any, every protocol that has a login demands it.
     pub users: BTreeMap<String, User>,
@@ -65,11 +64,15 @@ pub(crate) struct Rules {
 /// One broker's rules, which can be replaced while it runs.
 pub struct Access {
     rules: RwLock<Arc<Rules>>,
+    /// So that a broker with no users or guests' rights takes no lock to allow a publish.
     limits_subjects: AtomicBool,
     /// An embedder's own check, which applies as well.
     also: Option<Arc<dyn Permissions>>,
     /// For clients that are turned away.
     pub complaints: Complaints,
+    /// For refused operations, apart so that those cannot push failed logins out of the log.
+    refusals: Complaints,
+    pub(crate) watchers: Watchers,
 }
 
 impl AccessOptions {
@@ -94,9 +97,41 @@ impl AccessOptions {
     }
 }
 
+impl AccessOptions {
+    /// Whether a client at `client` that has not logged in is let in.
+    pub(crate) fn admits_guest(&self, client: Location) -> bool {
+        let (Location::Network(address), false) = (client, client.is_local()) else { return true };
+        self.networks.is_empty() || self.networks.iter().any(|network| network.contains(&address.to_canonical()))
+    }
+
+    /// The name that decides `who`'s rights. With no users, a name is only a claim.
+    fn user_name<'a>(&self, who: &'a Identity) -> Option<&'a str> {
+        who.user.as_deref().filter(|_| !self.users.is_empty())
+    }
+
+    fn allows(&self, who: &Identity, action: Action, subject: &[u8]) -> bool {
+        if let Some(name) = self.user_name(who) {
+            return self.users.get(name).is_some_and(|user| user.rights.allow(action, subject));
+        }
+        // A publisher was let in by its connection or its datagram, but a subscription can outlive that.
+        if action == Action::Subscribe && !self.admits_guest(who.location) {
+            return false;
+        }
+        match &self.guests {
+            Some(rights) => rights.allow(action, subject),
+            None => self.users.is_empty() || is_of_guests_wire(action, subject),
+        }
+    }
+}
+
+/// The subjects of the wires that have no login. An LWES client can only publish.
+fn is_of_guests_wire(action: Action, subject: &[u8]) -> bool {
+    subject.starts_with(b"cos.") || action == Action::Publish && subject.starts_with(b"lwes.")
+}
+
 impl Rights {
     fn allow(&self, action: Action, subject: &[u8]) -> bool {
-        let in_inbox = subject.strip_prefix(INBOXES).map(|rest| rest.splitn(2, |&byte| byte == b'.'));
+        let in_inbox = subject.strip_prefix(INBOX_PREFIX).map(|rest| rest.splitn(2, |&byte| byte == b'.'));
         match (action, in_inbox.map(|mut tokens| (tokens.next(), tokens.next()))) {
             // A message that is delivered to one client arrives under the subject that follows.
             (Action::Publish, Some((_, Some([b't', b'o', b'.', delivered @ ..])))) => self.may_publish(delivered),
@@ -116,6 +151,8 @@ impl Rights {
 
 impl Rules {
     fn new(options: AccessOptions) -> io::Result<Arc<Self>> {
+        #[cfg(feature = "secure")]
+        crate::login::check_secrets(&options.users)?;
         Ok(Arc::new(Self {
             #[cfg(feature = "secure")]
             tls: crate::tls::Configs::load(&options.tls)?,
@@ -139,10 +176,12 @@ impl Access {
             rules: rules.into(),
             also,
             complaints: Complaints::default(),
+            refusals: Complaints::default(),
+            watchers: Watchers::default(),
         }))
     }
 
-    /// Replaces the rules, or on an error keeps them. Connections stay, and have their users' new rights.
+    /// Replaces the rules, or on an error keeps them. Before it returns, every [watcher](Self::watch) has been called.
     pub fn replace(&self, options: AccessOptions) -> io::Result<()> {
         let new = Rules::new(options)?;
         let mut rules = self.rules.write();
@@ -152,10 +191,11 @@ impl Access {
         }
         self.limits_subjects.store(new.limits_subjects(), Relaxed);
         *rules = new;
+        drop(rules);
+        self.watchers.call_all(self);
         Ok(())
     }
 
-    #[cfg(feature = "secure")]
     pub(crate) fn rules(&self) -> Arc<Rules> {
         self.rules.read().clone()
     }
@@ -172,25 +212,35 @@ impl Access {
 
     /// Whether to take a connection or a datagram from `client`.
     pub fn admits(&self, client: Location, has_login: bool) -> bool {
-        let (Location::Network(address), false) = (client, client.is_local()) else { return true };
-        let AccessOptions { networks, users, .. } = &self.rules.read().options;
-        has_login && !users.is_empty()
-            || networks.is_empty()
-            || networks.iter().any(|network| network.contains(&address.to_canonical()))
+        let options = &self.rules.read().options;
+        has_login && !options.users.is_empty() || options.admits_guest(client)
+    }
+
+    /// Whether `who` may subscribe to anything at all, apart from its own inboxes.
+    pub fn may_subscribe(&self, who: &Identity) -> bool {
+        let options = &self.rules.read().options;
+        let has_any = |rights: &Rights| !rights.subscribe.is_empty();
+        match options.user_name(who) {
+            _ if who.is_broker() => true,
+            Some(name) => options.users.get(name).is_some_and(|user| has_any(&user.rights)),
+            None => options.guests.as_ref().is_none_or(has_any),
+        }
     }
 }
 
 impl Permissions for Access {
     fn allows(&self, who: &Identity, action: Action, subject: &[u8]) -> bool {
-        let is_within_rights = || {
-            let AccessOptions { users, guests, .. } = &self.rules.read().options;
-            match who.user.as_deref().filter(|_| !users.is_empty()) {
-                Some(name) => users.get(name).is_some_and(|user| user.rights.allow(action, subject)),
-                None => guests.as_ref().is_none_or(|rights| rights.allow(action, subject)),
-            }
-        };
-        (!self.limits_subjects.load(Relaxed) || who.is_broker() || is_within_rights())
+        let is_unlimited = action == Action::Publish && !self.limits_subjects.load(Relaxed) || who.is_broker();
+        (is_unlimited || self.rules.read().options.allows(who, action, subject))
             && self.also.as_ref().is_none_or(|also| also.allows(who, action, subject))
+    }
+
+    fn on_refusal(&self, who: &Identity, action: Action, subject: &[u8]) {
+        let verb = if action == Action::Publish { "publish on" } else { "subscribe to" };
+        self.refusals.warn(format_args!("refused: {who} may not {verb} {}", subject::redact(subject)));
+        if let Some(also) = &self.also {
+            also.on_refusal(who, action, subject);
+        }
     }
 }
 

@@ -10,9 +10,9 @@ mod access;
 #[cfg(feature = "secure")]
 mod cipher;
 mod complaints;
-mod compute;
 mod dial;
 mod endpoint;
+mod grant;
 #[cfg(feature = "http")]
 pub mod http;
 mod link;
@@ -31,13 +31,15 @@ mod stream;
 mod timer;
 #[cfg(feature = "secure")]
 mod tls;
+#[cfg(feature = "secure")]
+mod turn;
 
-pub use acceptor::{Accepted, Acceptor};
+pub use acceptor::{Accepted, Acceptor, Closing};
 pub use access::{Access, AccessOptions, Rights, User};
 pub use complaints::Complaints;
-pub use compute::compute;
 pub use dial::dial;
 pub use endpoint::{Endpoint, HostPort};
+pub use grant::{Login, Proof, Watch};
 pub use link::Link;
 pub use listener::Listener;
 pub use poller::{note_disk_wait, note_input};
@@ -52,4 +54,5 @@ pub use {
     login::{Credentials, hash_password, hash_token},
     rustls,
     tls::TlsOptions,
+    turn::Turn,
 };

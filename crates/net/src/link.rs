@@ -233,6 +233,10 @@ impl Link {
         self.input().is_empty().then_some(()).ok_or_else(|| io::Error::other("the peer sent more before TLS began"))
     }
 
+    pub(crate) fn probe(&self) -> Probe {
+        Probe(Rc::downgrade(&self.socket))
+    }
+
     pub(crate) fn poll_handshake(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let Socket { cipher, stream, .. } = &mut *self.socket.borrow_mut();
         cipher.as_mut().map_or(Poll::Ready(Ok(())), |cipher| cipher.poll_handshake(context, stream))
@@ -240,6 +244,21 @@ impl Link {
 
     pub(crate) fn peer_certificate(&self) -> Option<rustls::pki_types::CertificateDer<'static>> {
         self.socket.borrow().cipher.as_ref()?.connection.peer_certificates()?.first().cloned()
+    }
+}
+
+/// Looks at a link's socket while another part of its task has the link.
+#[cfg(feature = "secure")]
+pub(crate) struct Probe(std::rc::Weak<RefCell<Socket>>);
+
+#[cfg(feature = "secure")]
+impl Probe {
+    /// Whether the peer has closed its end, though what it sent may be unread.
+    pub(crate) fn has_hung_up(&self) -> bool {
+        use rustix::event::{PollFd, PollFlags, Timespec, poll};
+        let Some(socket) = self.0.upgrade() else { return true };
+        let stream = &socket.borrow().stream;
+        poll(&mut [PollFd::new(stream, PollFlags::RDHUP)], Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
     }
 }
 

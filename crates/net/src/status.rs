@@ -8,7 +8,6 @@ use bellwire_core::value::Value;
 use bellwire_core::{Channel, DropCounts, DropReason, Hub, Status, Subscriber, SubscriberStats};
 
 use crate::Shell;
-use crate::access::INBOXES;
 
 /// A request here is answered with the status. Permission to publish on it is permission to see that.
 pub const STATUS_SUBJECT: &str = "$BW.status";
@@ -59,11 +58,8 @@ fn count(number: usize) -> Value {
     (number as u64).into()
 }
 
-/// Whoever learns an inbox's name may subscribe to it.
 fn subject_of(bytes: &[u8]) -> Value {
-    let hidden = bytes.windows(INBOXES.len()).position(|part| part == INBOXES).map(|at| at + INBOXES.len());
-    let shown = String::from_utf8_lossy(&bytes[..hidden.unwrap_or(bytes.len())]);
-    format!("{shown}{}", hidden.map_or("", |_| "…")).into()
+    bellwire_core::subject::redact(bytes).into()
 }
 
 fn list(items: impl IntoIterator<Item = Value>) -> Value {
@@ -203,6 +199,12 @@ impl Watch {
                 (
                     "patterns",
                     list(subscriber.patterns(PATTERNS_MAX).iter().map(|pattern| subject_of(pattern.as_bytes()))),
+                ),
+                (
+                    "suspended",
+                    list(
+                        subscriber.suspended().iter().take(ROWS_MAX).map(|(_, pattern)| subject_of(pattern.as_bytes())),
+                    ),
                 ),
                 ("matched", stats.matched.into()),
                 ("delivered", stats.delivered.into()),

@@ -8,8 +8,8 @@ use bellwire_core::filter::Filter;
 use bellwire_core::subject::{Pattern, SubjectError};
 use bellwire_core::value::Value;
 use bellwire_core::{
-    Identity, Keeping, Location, Overflow, QueueLimits, SourceError, SubscribeError, Subscriber, SubscriberOptions,
-    Subscription,
+    Identity, Keeping, Location, OnRevoked, Overflow, QueueLimits, SourceError, SubscribeError, Subscriber,
+    SubscriberOptions, Subscription,
 };
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -49,11 +49,26 @@ struct StoredProfile {
     kind: String,
     name: String,
     label: String,
+    /// It is empty for the broker itself, or the program that embeds it.
     user: Option<String>,
     /// With none, it was on this machine.
     address: Option<IpAddr>,
     events_max: Option<usize>,
     bytes_max: usize,
+}
+
+impl StoredProfile {
+    fn identity(&self) -> Identity {
+        match (self.user.as_deref(), self.address) {
+            (Some(""), None) => Identity::default(),
+            // The first release stored an embedder as it did a guest on a Unix socket. NATS has no such listener.
+            (None, None) if self.kind == "nats" => Identity::default(),
+            (user, address) => Identity {
+                user: user.map(Into::into),
+                location: address.map_or(Location::UnixSocket, Location::Network),
+            },
+        }
+    }
 }
 
 /// A subscription that can be written down.
@@ -123,6 +138,7 @@ impl Named {
     pub(crate) fn new(store: &Arc<Shared>, queue: u64, profile: Profile, memo: Value) -> Self {
         let options = SubscriberOptions {
             identity: profile.identity.clone(),
+            on_revoked: OnRevoked::Suspend,
             queue: profile.limits,
             outlives_broker: profile.stored,
             // A notebook has no name.
@@ -140,10 +156,9 @@ impl Named {
 
     /// Makes the one that `notes` describe, unless they are not valid.
     pub(crate) fn restore(store: &Arc<Shared>, queue: u64, notes: &BTreeMap<Vec<u8>, Vec<u8>>) -> Option<Self> {
-        let StoredProfile { kind, name, label, user, address, events_max, bytes_max } =
-            postcard::from_bytes(notes.get(PROFILE_KEY)?).ok()?;
-        let identity =
-            Identity { user: user.map(Into::into), location: address.map_or(Location::UnixSocket, Location::Network) };
+        let profile: StoredProfile = postcard::from_bytes(notes.get(PROFILE_KEY)?).ok()?;
+        let identity = profile.identity();
+        let StoredProfile { kind, name, label, events_max, bytes_max, .. } = profile;
         let limits = QueueLimits { events: events_max, bytes: bytes_max, overflow: Overflow::Reject };
         let memo = Value::from_json(notes.get(MEMO_KEY)?).ok()?;
         let named = Self::new(store, queue, Profile { kind, name, label, identity, limits, stored: true }, memo);
@@ -153,9 +168,9 @@ impl Named {
             let (interest, live): (Interest, bool) = postcard::from_bytes(note).ok()?;
             if !live {
                 state.ended.insert(tag);
-            } else if let Err(error) =
-                interest.compile().and_then(|wanted| Ok(named.subscriber().subscribe(tag, wanted)?))
-            {
+            } else if let Err(error) = interest.compile().and_then(|wanted| {
+                Ok(named.subscriber().subscribe(tag, Subscription { is_restored: true, ..wanted })?)
+            }) {
                 log::warn!(
                     "{}: its subscription to {:?} is not in force: {error}",
                     named.profile().label,
@@ -173,7 +188,8 @@ impl Named {
     pub(crate) fn save(&self, store: &Shared) {
         let Profile { kind, name, label, identity, limits, stored: true } = self.0.profile.clone() else { return };
         let address = if let Location::Network(address) = identity.location { Some(address) } else { None };
-        let (user, events_max, bytes_max) = (identity.user.as_deref().map(Into::into), limits.events, limits.bytes);
+        let user = if identity.is_broker() { Some(String::new()) } else { identity.user.as_deref().map(Into::into) };
+        let (events_max, bytes_max) = (limits.events, limits.bytes);
         let profile = encode(&StoredProfile { kind, name, label, user, address, events_max, bytes_max });
         let memo = self.memo().to_string().into();
         store.change(|catalog| {

@@ -169,7 +169,7 @@ impl Servant for AuthServer {
             .connect(call.read_text()?.into(), Visitor { credentials, ..Visitor::at(call.caller.location) });
         Ok(later(self.0.clone(), call, async move {
             let welcome = connecting.await?;
-            let server = refer(SERVER, welcome.session.secret.as_bytes());
+            let server = refer(SERVER, welcome.session.secret().as_bytes());
             Ok(if is_login {
                 Results::Reference(server)
             } else {

@@ -89,6 +89,13 @@ pub(crate) fn rights_of(entries: &[Entry], user: &str) -> Option<Rights> {
     find(entries, user).map(|entry| entry.rights.clone())
 }
 
+/// Stands for `user`'s entry, and changes with its hash or its rights.
+pub(crate) fn fingerprint_of(entries: &[Entry], user: &str) -> Option<String> {
+    let Entry { hash, rights, .. } = find(entries, user)?;
+    let calls = rights.listed.iter().map(|(call, topics)| format!(":{call}({})", topics.join(";")));
+    Some(bellwire_net::hash_token(&format!("{hash}:{}{}", rights.only_listed, calls.collect::<String>())))
+}
+
 fn find<'a>(entries: &'a [Entry], user: &str) -> Option<&'a Entry> {
     [user, "*"].into_iter().find_map(|name| entries.iter().rfind(|entry| entry.user == name))
 }

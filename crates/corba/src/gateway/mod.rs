@@ -190,6 +190,9 @@ impl Gateway {
     }
 
     fn register(&self, call: &Invocation<'_, '_>, registration: &Registration) -> Result<Named, Exception> {
+        if !self.orb.shell().access().may_subscribe(call.caller) {
+            return Err(self.failure(format_args!("{} may not subscribe to anything", call.caller)));
+        }
         let mut random = [0; 20];
         getrandom::fill(&mut random).map_err(|error| self.failure(error))?;
         let hex: String = random.iter().map(|byte| format!("{byte:02x}")).collect();
@@ -220,7 +223,11 @@ impl Gateway {
 
     fn read_callback(&self, call: &mut Invocation<'_, '_>) -> Result<Named, Exception> {
         let found = self.store.find(KIND, &call.read_text()?);
-        found.ok_or_else(|| Exception::User(self.types.id("InvalidCallbackId").into()))
+        let named = found.ok_or_else(|| Exception::User(self.types.id("InvalidCallbackId").into()))?;
+        if !self.orb.shell().hub().may_act_for(call.caller, &named.profile().identity) {
+            return Err(Exception::because("NO_PERMISSION", "the callback is another user's"));
+        }
+        Ok(named)
     }
 
     /// The exception has no members, so the cause goes to the log.

@@ -107,6 +107,10 @@ impl Hub {
         for (subscriber, runs) in routed.rejected.drain(..) {
             self.report_drops(&subscriber.options().name, DropReason::QueueFull, "", &runs);
         }
+        for (subscriber, reason, runs) in routed.withheld.drain(..) {
+            subscriber.count_withheld(reason, runs.iter().map(Run::len).sum());
+            self.report_drops(&subscriber.options().name, reason, "", &runs);
+        }
         routed.storing.iter().zip(routed.unstorable).for_each(|(storing, error)| storing.consignment.fail(error));
         routed
     }

@@ -70,7 +70,8 @@ impl Hub {
     }
 
     pub(crate) fn offer_dead_letters(&self, owner: &str, reason: DropReason, detail: &str, runs: &[Run]) {
-        if self.wants_dead_letters() {
+        // A user who may read dead letters would otherwise get the very events that it was denied.
+        if reason != DropReason::Denied && self.wants_dead_letters() {
             drops::dead_letters(owner, reason, detail, runs, |batch| {
                 let block = Block::new(batch, &self.0.budget);
                 self.route(&self.apply_routes(&block, None).unwrap_or(block), Source::Broker);

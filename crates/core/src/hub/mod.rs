@@ -2,6 +2,7 @@ mod bodies;
 mod dispatch;
 mod health;
 mod losses;
+mod permissions;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
@@ -20,8 +21,7 @@ use crate::subject::Pattern;
 use crate::value::Decoder;
 use crate::watchdog::Watchdog;
 use crate::{
-    Action, Budget, Census, Channel, Identity, Inbox, Keeping, Permissions, QueueLimits, QueueRule, Route, Subscriber,
-    SubscriberOptions,
+    Budget, Census, Channel, Inbox, Keeping, Permissions, QueueLimits, QueueRule, Route, Subscriber, SubscriberOptions,
 };
 
 /// How a [`Hub`] is set up.
@@ -122,21 +122,6 @@ impl Hub {
         self.0.router.read().table.demand.as_ref().map_or(Poll::Pending, |demand| demand.lock().poll_changes(context))
     }
 
-    /// Ends the subscriptions that are no longer permitted, and logs each.
-    pub fn recheck_permissions(&self) {
-        let is_denied = |subscriber: &Subscriber, pattern: &Pattern| {
-            !self.allows(&subscriber.options().identity, Action::Subscribe, [pattern.as_bytes()])
-        };
-        let ended = self.0.router.write().remove_if(is_denied);
-        for (subscriber, pattern) in ended {
-            log::warn!(
-                "{}: may no longer subscribe to {}",
-                subscriber.options().name,
-                pattern.as_bytes().escape_ascii()
-            );
-        }
-    }
-
     /// Its totals and its channels.
     pub fn census(&self) -> &Census {
         &self.0.census
@@ -200,12 +185,5 @@ impl Hub {
 
     pub(crate) fn watchdog(&self) -> &Watchdog {
         &self.0.watchdog
-    }
-
-    /// Whether `who` may perform `action` on all of `subjects`. Publishing and subscribing check this themselves.
-    #[inline]
-    pub fn allows<'a>(&self, who: &Identity, action: Action, subjects: impl IntoIterator<Item = &'a [u8]>) -> bool {
-        let permissions = self.0.permissions.as_ref();
-        permissions.is_none_or(|rules| subjects.into_iter().all(|subject| rules.allows(who, action, subject)))
     }
 }

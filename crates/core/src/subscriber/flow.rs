@@ -82,6 +82,13 @@ impl Subscriber {
         }
     }
 
+    /// Counts events that were for this subscriber, and were dropped before they reached its queue.
+    pub(crate) fn count_withheld(&self, reason: DropReason, events: usize) {
+        let mut state = self.lock();
+        state.matched += events as u64;
+        state.count_dropped(reason, events);
+    }
+
     /// Moves about `limit` into `hand`: at least one event, with all its copies, or none for a probe.
     pub(crate) fn poll_take(
         &self,

@@ -4,6 +4,7 @@ mod subscriptions;
 use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -12,7 +13,8 @@ use parking_lot::{Mutex, MutexGuard};
 use crate::block::Run;
 use crate::census::Tally;
 use crate::named::{Keeping, Ledger};
-use crate::{Channel, Charge, DropCounts, DropReason, Hub, Identity, Load, QueueLimits};
+use crate::subject::Pattern;
+use crate::{Channel, Charge, DropCounts, DropReason, Hub, Identity, Load, OnRevoked, QueueLimits};
 
 /// How a subscriber is set up.
 #[derive(Clone, Debug)]
@@ -23,6 +25,8 @@ pub struct SubscriberOptions {
     pub protocol: Cow<'static, str>,
     /// Whose permissions apply to its subscriptions.
     pub identity: Identity,
+    /// What becomes of a subscription that those no longer allow.
+    pub on_revoked: OnRevoked,
     /// Its queue, which includes the events being delivered.
     pub queue: QueueLimits,
     /// How long it may hold up publishers without progress before it is closed; `None` for ever.
@@ -43,6 +47,7 @@ impl SubscriberOptions {
             name: name.into(),
             protocol: protocol.into(),
             identity: Identity::default(),
+            on_revoked: OnRevoked::default(),
             queue: QueueLimits::default(),
             stall_timeout: Some(Duration::from_secs(60)),
             outlives_broker: false,
@@ -92,6 +97,8 @@ struct Shared {
     options: SubscriberOptions,
     keeping: Option<Keeping>,
     tally: Arc<Tally>,
+    /// Outside the lock, since a connection looks at it in every turn.
+    was_rechecked: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -112,6 +119,8 @@ pub(crate) struct State {
     missed: u32,
     address: Option<Arc<str>>,
     failure: Option<Arc<str>>,
+    /// Subscriptions that have lost their right, until the owner takes the list.
+    revoked: Vec<(u32, Pattern)>,
     watched: bool,
     probe_wanted: bool,
     pub(crate) wake_on_events: Option<Waker>,
@@ -143,6 +152,7 @@ impl Subscriber {
             missed: 0,
             address: None,
             failure: None,
+            revoked: Vec::new(),
             watched: false,
             probe_wanted: false,
             wake_on_events: None,
@@ -152,7 +162,8 @@ impl Subscriber {
             dropped: None,
             progress: 0,
         });
-        Self(Arc::new(Shared { tally: hub.census().tally(&options.protocol), hub, slot, options, keeping, state }))
+        let tally = hub.census().tally(&options.protocol);
+        Self(Arc::new(Shared { hub, slot, options, keeping, tally, was_rechecked: false.into(), state }))
     }
 
     /// The options it was made with.

@@ -1,31 +1,31 @@
 //! What a subscriber wants.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::Subscriber;
 use crate::subject::Pattern;
-use crate::{Action, Channel, SubscribeError, Subscription};
+use crate::{Action, Channel, OnRevoked, SubscribeError, Subscription};
 
 impl Subscriber {
     /// Adds a subscription. Its events carry `tag`, which the caller chooses.
     pub fn subscribe(&self, tag: u32, subscription: impl Into<Subscription>) -> Result<(), SubscribeError> {
-        let subscription = self.permitted(subscription.into())?;
-        self.0.hub.router().write().subscribe(self, tag, subscription)
+        self.0.hub.router().write().subscribe(self, tag, subscription.into())
     }
 
     /// Adds one of the many patterns that share `tag`. They should not overlap, and the tag should
     /// not be one given to [`subscribe`](Self::subscribe).
     pub fn subscribe_also(&self, tag: u32, subscription: Subscription) -> Result<(), SubscribeError> {
-        let subscription = self.permitted(subscription)?;
         self.0.hub.router().write().subscribe_also(self, tag, subscription)
     }
 
-    /// Undoes one [`subscribe_also`](Self::subscribe_also).
-    pub fn unsubscribe_from(&self, tag: u32, pattern: &Pattern) {
-        self.0.hub.router().write().unsubscribe_from(self, tag, pattern);
+    /// Undoes one [`subscribe_also`](Self::subscribe_also). Returns whether there was such a subscription.
+    pub fn unsubscribe_from(&self, tag: u32, pattern: &Pattern) -> bool {
+        self.0.hub.router().write().unsubscribe_from(self, tag, pattern)
     }
 
-    fn permitted(&self, subscription: Subscription) -> Result<Subscription, SubscribeError> {
-        let allowed = self.0.hub.allows(&self.0.options.identity, Action::Subscribe, [subscription.pattern.as_bytes()]);
-        allowed.then_some(subscription).ok_or(SubscribeError::Denied)
+    /// Whether it has the right to subscribe with `pattern`.
+    pub fn may_subscribe(&self, pattern: &Pattern) -> bool {
+        self.0.hub.allows(&self.0.options.identity, Action::Subscribe, [pattern.as_bytes()])
     }
 
     /// Ends the subscription with `tag`, if there is one. Its queued events stay queued.
@@ -52,7 +52,33 @@ impl Subscriber {
     /// Up to `most` of the patterns that it subscribes to.
     pub fn patterns(&self, most: usize) -> Vec<Pattern> {
         let router = self.0.hub.router().read();
-        let member = router.members.get(self.slot()).filter(|member| member.subscriber == *self);
-        member.iter().flat_map(|member| member.patterns()).take(most).cloned().collect()
+        router.member(self).iter().flat_map(|member| member.patterns()).take(most).cloned().collect()
+    }
+
+    /// The subscriptions that are [suspended](crate::OnRevoked::Suspend), by tag.
+    pub fn suspended(&self) -> Vec<(u32, Pattern)> {
+        let router = self.0.hub.router().read();
+        let mut all: Vec<_> = router.member(self).iter().flat_map(|member| &member.suspended).cloned().collect();
+        all.sort_by_key(|&(tag, _)| tag);
+        all
+    }
+
+    /// If permissions have been [rechecked](crate::Hub::recheck_permissions) since the last call, gives the
+    /// subscriptions that lost their right. A recheck wakes the task that waits on the inbox.
+    #[inline]
+    pub fn take_revoked(&self) -> Option<Vec<(u32, Pattern)>> {
+        let was_rechecked = self.0.was_rechecked.load(Relaxed) && self.0.was_rechecked.swap(false, Relaxed);
+        was_rechecked.then(|| std::mem::take(&mut self.lock().revoked))
+    }
+
+    pub(crate) fn note_recheck(&self, revoked: Vec<(u32, Pattern)>) {
+        let mut state = self.lock();
+        if self.0.options.on_revoked == OnRevoked::Suspend {
+            // Nobody may be attached to take them, so only the latest are kept.
+            state.revoked.clear();
+        }
+        state.revoked.extend(revoked);
+        self.0.was_rechecked.store(true, Relaxed);
+        state.wake_all();
     }
 }

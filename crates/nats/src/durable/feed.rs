@@ -1,5 +1,6 @@
 //! A connection's attachment to a durable subscriber.
 
+use std::borrow::Cow;
 use std::io::Write;
 use std::task::{Context, Poll};
 
@@ -9,14 +10,16 @@ use bellwire_store::{Named, Store};
 use foldhash::HashMap;
 
 use super::{
-    ACK_PREFIX, IDS_HEADER, KIND, Pace, QUEUE_PREFIX, REPLY_HEADER, RESENT_HEADER, error_message, restart_timeout,
+    ACK_PREFIX, ERROR_HEADER, IDS_HEADER, KIND, Pace, QUEUE_PREFIX, REPLY_HEADER, RESENT_HEADER, error_message,
+    restart_timeout,
 };
 use crate::codec::{Frame, headers};
+use crate::errors;
 use crate::form::Former;
 
 pub(crate) struct Feed {
     pub(crate) sid: Box<[u8]>,
-    name: String,
+    pub(crate) name: String,
     /// It is `None` if there is no such subscriber, which the client has yet to be told.
     attachment: Option<Attachment>,
     /// How many messages it has had, and may have.
@@ -47,11 +50,15 @@ impl Drop for Leaving {
 impl Feed {
     pub(crate) fn attach(shell: &Shell, store: &Store, name: &[u8], sid: &[u8]) -> Self {
         let name = String::from_utf8_lossy(name).into_owned();
-        let attachment = store.find(KIND, &name).map(|named| Attachment {
-            inbox: named.subscriber().attach(Some(Pace::of(&named.memo()).window())),
-            alarm: Alarm::default(),
-            ids: HashMap::default(),
-            leaving: Leaving { named, shell: shell.clone() },
+        let attachment = store.find(KIND, &name).map(|named| {
+            // What was revoked before now is in the answer to `open`, and may have come back.
+            named.subscriber().take_revoked();
+            Attachment {
+                inbox: named.subscriber().attach(Some(Pace::of(&named.memo()).window())),
+                alarm: Alarm::default(),
+                ids: HashMap::default(),
+                leaving: Leaving { named, shell: shell.clone() },
+            }
         });
         Self { sid: sid.into(), name, attachment, sent: 0, messages_max: u64::MAX }
     }
@@ -64,6 +71,11 @@ impl Feed {
         bytes: usize,
         buffer: &mut Vec<u8>,
     ) -> Poll<bool> {
+        // The subscriber's own subscriptions are suspended, and the attachment goes on.
+        let revoked = self.attachment.as_ref().and_then(|attachment| attachment.inbox.subscriber().take_revoked());
+        for (_, pattern) in revoked.unwrap_or_default() {
+            buffer.extend(errors::subscription_denied(pattern.as_bytes(), b"", None).bytes());
+        }
         let limit =
             Load { events: self.messages_max.saturating_sub(self.sent).try_into().unwrap_or(usize::MAX), bytes };
         let why = match self
@@ -118,8 +130,7 @@ impl Feed {
             };
             let event = delivery.event();
             extra.clear();
-            // It comes before the publisher's own headers, so that none of those can pass for it.
-            if matched != "0" || event.header(IDS_HEADER).is_some() {
+            if matched != "0" {
                 let _ = write!(extra, "{IDS_HEADER}: {matched}\r\n");
             }
             if !event.reply.is_empty() {
@@ -130,7 +141,9 @@ impl Feed {
             }
             reply.truncate(prefix);
             reply.extend_from_slice(itoa::Buffer::new().format(delivery.number()).as_bytes());
-            let frame = Frame { reply: &reply, ..former.frame(&delivery, converted.as_ref(), &mut extra, &mut block) };
+            let own_headers = without_brokers_headers(event.headers);
+            let frame = former.frame_with(&delivery, &own_headers, converted.as_ref(), &mut extra, &mut block);
+            let frame = Frame { reply: &reply, ..frame };
             frame.write_line(Some(&self.sid), buffer);
             frame.write_payload(buffer);
             (count, self.sent) = (count + copies, self.sent + 1);
@@ -140,6 +153,23 @@ impl Feed {
         if let Some((copies, error)) = refusal {
             inbox.dropped(copies, DropReason::Refused, &error.to_string());
         }
+    }
+}
+
+/// A publisher's headers, less those by which the broker speaks to a durable subscriber. A forged reply
+/// subject, for one, would have the subscriber publish wherever the publisher liked.
+fn without_brokers_headers(headers: &[u8]) -> Cow<'_, [u8]> {
+    let is_brokers = |line: &[u8]| {
+        let name = line.split(|&byte| byte == b':').next().unwrap_or_default().trim_ascii();
+        [IDS_HEADER, REPLY_HEADER, RESENT_HEADER, ERROR_HEADER]
+            .iter()
+            .any(|own| name.eq_ignore_ascii_case(own.as_bytes()))
+    };
+    let lines = || headers.split_inclusive(|&byte| byte == b'\n');
+    if lines().any(is_brokers) {
+        Cow::Owned(lines().filter(|line| !is_brokers(line)).flatten().copied().collect())
+    } else {
+        Cow::Borrowed(headers)
     }
 }
 

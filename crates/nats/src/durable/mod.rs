@@ -1,13 +1,14 @@
 //! Durable subscribers for any NATS client: requests manage them, a `SUB` attaches to one, and a
 //! reply acknowledges a message. `docs/durable.md` is the reference.
 
+mod description;
 mod feed;
 mod requests;
 
 use std::time::Duration;
 
 use bellwire_core::value::Value;
-use bellwire_core::{Action, Identity, Load, Verdict, Window, await_return};
+use bellwire_core::{Identity, Load, Verdict, Window, await_return};
 use bellwire_net::{Alarm, Shell};
 use bellwire_store::{Named, Store};
 
@@ -24,8 +25,6 @@ pub const QUEUE_PREFIX: &str = "$BW.queue.";
 pub const ACK_PREFIX: &str = "$BW.ack.";
 /// A request here, with a publisher's name as its body, is answered with its last sequence number.
 pub const PUBLISHER_SUBJECT: &str = "$BW.publisher";
-/// Permission to publish here is permission to use other users' subscribers.
-pub const ADMIN_SUBJECT: &str = "$BW.admin";
 /// Has the reply subject that a durable message was published with.
 pub const REPLY_HEADER: &str = "Bellwire-Reply-To";
 /// Has the ids of the subscriptions that a durable message matched, between commas.
@@ -73,8 +72,7 @@ pub(crate) fn acknowledge(server: &Server, who: &Identity, rest: &[u8], body: &[
 
 /// One that a user has made is that user's, and one made without a login is for whoever has none.
 fn may_use(server: &Server, who: &Identity, named: &Named) -> bool {
-    named.profile().identity.user == who.user
-        || server.shell.hub().allows(who, Action::Publish, [ADMIN_SUBJECT.as_bytes()])
+    server.shell.hub().may_act_for(who, &named.profile().identity)
 }
 
 pub(crate) fn is_anothers(server: &Server, who: &Identity, name: &[u8]) -> bool {
@@ -82,7 +80,7 @@ pub(crate) fn is_anothers(server: &Server, who: &Identity, name: &[u8]) -> bool 
 }
 
 /// What can be changed of a subscriber. It is kept as its memo, and a time of 0 is never.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize)]
 struct Pace {
     window: usize,
     ack_wait_ms: u64,
@@ -127,6 +125,6 @@ fn restart_timeout(shell: &Shell, named: &Named) {
 pub(crate) fn error_message(error: &str) -> (String, String) {
     (
         format!("{ERROR_HEADER}: {}\r\n", error.replace(char::is_control, " ")),
-        Value::fields([("error", error.into())]).to_string(),
+        serde_json::json!({ "error": error }).to_string(),
     )
 }

@@ -2,11 +2,13 @@
 
 use bellwire_core::subject;
 use bellwire_core::value::Value;
-use bellwire_core::{Commit, DropReason, Identity, Overflow, QueueLimits, Status};
+use bellwire_core::{Commit, DropReason, Identity, Overflow, QueueLimits};
 use bellwire_store::{CreateError, Interest, Named, Profile};
 
+use super::description::{Description, Listing, Summary};
 use super::{KIND, Pace, WINDOW_MAX, is_anothers, may_use, restart_timeout};
 use crate::service::Server;
+use crate::to_json;
 
 const NAME_BYTES_MAX: usize = 1024;
 const NOTE_BYTES_MAX: usize = 256 << 10;
@@ -23,9 +25,10 @@ pub(crate) struct Answer {
     pub(crate) created: Option<Named>,
 }
 
-impl From<Value> for Answer {
-    fn from(body: Value) -> Self {
-        Self { body: body.to_string(), commit: Commit::ended(Ok(())), created: None }
+impl Answer {
+    /// One that waits for nothing.
+    pub(crate) fn new(json: impl ToString) -> Self {
+        Self { body: json.to_string(), commit: Commit::ended(Ok(())), created: None }
     }
 }
 
@@ -33,12 +36,8 @@ impl From<Value> for Answer {
 pub(crate) fn answer(server: &Server, who: &Identity, rest: &[u8], body: &[u8]) -> Result<Answer, Refusal> {
     let (store, rest) = (&server.store, str::from_utf8(rest)?);
     if rest == "list" {
-        let all = store
-            .all(KIND)
-            .into_iter()
-            .filter(|named| may_use(server, who, named))
-            .map(|named| Value::fields(summary(&named)));
-        return Ok(Value::fields([("subscribers", Value::List(all.collect()))]).into());
+        let own = store.all(KIND).into_iter().filter(|named| may_use(server, who, named));
+        return Ok(Answer::new(to_json(&Listing { subscribers: own.map(|named| Summary::of(&named)).collect() })));
     }
     let (operation, name) = rest.split_once('.').ok_or("expected an operation and then a name")?;
     if is_anothers(server, who, name.as_bytes()) {
@@ -48,7 +47,7 @@ pub(crate) fn answer(server: &Server, who: &Identity, rest: &[u8], body: &[u8]) 
     let find = || store.find(KIND, name).ok_or_else(|| format!("there is no durable subscriber called {name}"));
     let (named, created) = match operation {
         "open" => open(server, who, name, &request)?,
-        "info" => return Ok(describe(&find()?, false).into()),
+        "info" => return Ok(Answer::new(to_json(&Description::of(&find()?, false)))),
         "subscribe" | "unsubscribe" | "delete" => (find()?, false),
         _ => return Err("the operations are open, subscribe, unsubscribe, info, delete and list".into()),
     };
@@ -57,11 +56,12 @@ pub(crate) fn answer(server: &Server, who: &Identity, rest: &[u8], body: &[u8]) 
         "unsubscribe" => named.unsubscribe(named.tag_of(&interest(&request)?).ok_or("it has no such subscription")?),
         _ => {}
     }
-    let body = if operation == "open" { describe(&named, created) } else { Value::fields(summary(&named)) };
+    let body =
+        if operation == "open" { to_json(&Description::of(&named, created)) } else { to_json(&Summary::of(&named)) };
     if operation == "delete" {
         named.subscriber().close(DropReason::Disconnected);
     }
-    Ok(Answer { body: body.to_string(), commit: store.sync(&named), created: created.then_some(named) })
+    Ok(Answer { body, commit: store.sync(&named), created: created.then_some(named) })
 }
 
 /// Makes the subscriber or changes it. Returns whether it is new.
@@ -172,29 +172,4 @@ fn number(request: &Value, key: &str, least: u64, most: u64) -> Result<Option<u6
 
 fn note_of(named: &Named) -> Option<(&'static str, Value)> {
     Some(("note", named.memo().field("note")?.clone()))
-}
-
-fn summary(named: &Named) -> [(&'static str, Value); 7] {
-    let (profile, stats) = (named.profile(), named.subscriber().stats());
-    [
-        ("name", profile.name.as_str().into()),
-        ("storage", if profile.stored { "disk" } else { "memory" }.into()),
-        ("attached", (stats.status == Status::Active).into()),
-        ("queued", (stats.queued.events as u64).into()),
-        ("queued_bytes", (stats.queued.bytes as u64).into()),
-        ("delivered", stats.delivered.into()),
-        ("dropped", stats.dropped.total().into()),
-    ]
-}
-
-fn describe(named: &Named, created: bool) -> Value {
-    let subscription = |(_, Interest { pattern, filter, memo })| {
-        let id = ("id", memo.parse::<u32>().unwrap_or(0).into());
-        Value::fields(
-            [("pattern", pattern.into()), id].into_iter().chain(filter.map(|filter| ("filter", filter.into()))),
-        )
-    };
-    let subscriptions = Value::List(named.interests().into_iter().map(subscription).collect());
-    let rest = [("subscriptions", subscriptions), ("created", created.into())];
-    Value::fields(summary(named).into_iter().chain(Pace::of(&named.memo()).fields()).chain(rest).chain(note_of(named)))
 }

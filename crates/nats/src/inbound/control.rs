@@ -1,20 +1,17 @@
 //! The operations other than publishing.
 
-use std::borrow::Cow;
+use bellwire_core::{Batch, Event, SubscribeError};
 
-use bellwire_core::value::Value;
-use bellwire_core::{Action, Batch, Event, SubscribeError};
-
-use super::{Inbound, denial};
-use crate::codec::{BELLWIRE_FIELD, BINARY_FIELD, ClientOp, Violation, headers};
+use super::Inbound;
+use crate::codec::{ClientOp, Violation, headers};
 use crate::connection::End;
 use crate::durable::{self, Feed};
-use crate::filters;
+use crate::handshake::Connect;
 use crate::outbound::Outbound;
+use crate::{errors, filters};
 
 /// The most durable subscribers that one connection may be attached to.
 const FEEDS_MAX: usize = 1024;
-const TOO_MANY_SUBSCRIPTIONS: &str = "-ERR 'maximum subscriptions exceeded'\r\n";
 
 impl Inbound {
     pub(super) fn control(&mut self, operation: ClientOp<'_>, outbound: &mut Outbound) -> Result<(), End> {
@@ -41,61 +38,50 @@ impl Inbound {
     }
 
     /// The error is the line to answer with.
-    fn subscribe(
-        &self,
-        subject: &[u8],
-        group: &[u8],
-        sid: &[u8],
-        outbound: &mut Outbound,
-    ) -> Result<(), Cow<'static, str>> {
+    fn subscribe(&self, subject: &[u8], group: &[u8], sid: &[u8], outbound: &mut Outbound) -> Result<(), String> {
         if outbound.subscriptions.is_live(&self.subscriber, sid) || outbound.feeds.iter().any(|feed| *feed.sid == *sid)
         {
             return Ok(());
         }
+        let denied = || errors::subscription_denied(subject, group, None);
         if let Some(name) = subject.strip_prefix(durable::QUEUE_PREFIX.as_bytes()) {
-            if !self.server.shell.hub().allows(&self.identity, Action::Subscribe, [subject])
-                || durable::is_anothers(&self.server, &self.identity, name)
-            {
-                return Err(denial("Subscription", subject).into());
+            if !self.may_attach(name) {
+                return Err(denied());
             }
             if outbound.feeds.len() >= FEEDS_MAX {
-                return Err(TOO_MANY_SUBSCRIPTIONS.into());
+                return Err(errors::line(errors::TOO_MANY_SUBSCRIPTIONS));
             }
             outbound.feeds.push_back(Feed::attach(&self.server.shell, &self.server.store, name, sid));
             return Ok(());
         }
-        let mut subscription = filters::subscription(subject).ok_or("-ERR 'Invalid Subject'\r\n")?;
+        if filters::has_filter(subject) && !self.may_filter() {
+            return Err(denied());
+        }
+        let mut subscription = filters::subscription(subject).ok_or_else(|| errors::line(errors::INVALID_SUBJECT))?;
         subscription.group = (!group.is_empty()).then(|| group.into());
-        outbound.subscriptions.add(&self.subscriber, sid, subscription).map_err(|error| match error {
-            SubscribeError::Denied => denial("Subscription", subject).into(),
-            _ => TOO_MANY_SUBSCRIPTIONS.into(),
+        outbound.subscriptions.add(&self.subscriber, sid, subject, subscription).map_err(|error| match error {
+            SubscribeError::Denied => denied(),
+            _ => errors::line(errors::TOO_MANY_SUBSCRIPTIONS),
         })
     }
 
     fn connect(&mut self, json: &[u8], outbound: &mut Outbound) -> Result<(), End> {
-        let Ok(options @ Value::Fields(_)) = Value::from_json(json) else { return Err(Violation::BadArguments.into()) };
-        let flag = |name, default| match options.field(name) {
-            None | Some(Value::Null) => Ok(default),
-            Some(Value::Bool(flag)) => Ok(*flag),
-            Some(_) => Err(Violation::BadArguments),
-        };
-        (self.verbose, self.pedantic) = (flag("verbose", true)?, flag("pedantic", true)?);
-        (outbound.former.takes_headers, outbound.merges) = (flag("headers", false)?, flag(BELLWIRE_FIELD, false)?);
-        outbound.former.takes_binary = flag(BINARY_FIELD, false)? && outbound.former.takes_headers;
-        let (echo, no_responders) = (flag("echo", true)?, flag("no_responders", false)?);
-        match options.field("protocol") {
-            None | Some(Value::Null | Value::I64(0 | 1)) => {}
-            Some(Value::I64(_)) => return Err(End::Told("invalid client protocol")),
-            Some(_) => return Err(Violation::BadArguments.into()),
+        let options = Connect::parse(json).ok_or(Violation::BadArguments)?;
+        (self.verbose, self.pedantic) = (options.verbose.unwrap_or(true), options.pedantic.unwrap_or(true));
+        outbound.former.takes_headers = options.headers == Some(true);
+        outbound.former.takes_binary = options.bellwire_binary == Some(true) && outbound.former.takes_headers;
+        outbound.merges = options.bellwire == Some(true);
+        if !matches!(options.protocol, None | Some(0 | 1)) {
+            return Err(End::Told("invalid client protocol"));
         }
-        if no_responders && !outbound.former.takes_headers {
-            return Err(End::Told("no responders requires headers support"));
-        }
-        if !echo {
-            self.subscriber.set_deaf_to(Some(&self.channel));
-        }
-        if no_responders {
+        if options.no_responders == Some(true) {
+            if !outbound.former.takes_headers {
+                return Err(End::Told("no responders requires headers support"));
+            }
             self.channel.on_unanswered(self.subscriber.clone(), write_no_responders);
+        }
+        if options.echo == Some(false) {
+            self.subscriber.set_deaf_to(Some(&self.channel));
         }
         Ok(())
     }

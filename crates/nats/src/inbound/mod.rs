@@ -1,6 +1,7 @@
 //! A client's operations, and how its messages are published.
 
 mod control;
+mod permissions;
 mod requests;
 
 use std::borrow::Cow;
@@ -12,7 +13,7 @@ use std::task::{Context, Poll, ready};
 use bellwire_core::subject;
 use bellwire_core::value::binary;
 use bellwire_core::{
-    Action, Admission, Batch, Channel, Charge, DropReason, Event, Format, Identity, Refusal, Subscriber, Ticket,
+    Admission, Batch, Channel, Charge, DropReason, Event, Format, Identity, Refusal, Subscriber, Ticket,
 };
 use bellwire_store::{Named, Published};
 
@@ -20,6 +21,7 @@ use crate::claims::Claims;
 use crate::codec::{ClientOp, Frame, Violation, headers};
 use crate::confirmations::{Confirmations, Pending};
 use crate::connection::End;
+use crate::errors;
 use crate::outbound::Outbound;
 use crate::service::Server;
 
@@ -126,12 +128,13 @@ impl Inbound {
 
     #[inline]
     fn publish(&mut self, frame: &Frame<'_>, outbound: &mut Outbound) {
-        let unusual = self.verbose || self.pedantic || frame.subject.starts_with(b"$");
-        let is_allowed = || {
-            self.batch.last_subject() == Some(frame.subject)
-                || self.server.shell.hub().allows(&self.identity, Action::Publish, [frame.subject])
-        };
-        if (unusual || !is_allowed()) && !self.vet(frame, outbound) {
+        if self.pedantic && (subject::check(frame.subject).is_err() || subject::has_wildcard(frame.subject)) {
+            self.say_in_order(errors::line("Invalid Publish Subject"), outbound);
+        }
+        if let Err(line) = self.check_publish(frame) {
+            return self.say_in_order(line, outbound);
+        }
+        if (self.verbose || frame.subject.starts_with(b"$")) && !self.confirm_and_serve(frame, outbound) {
             return;
         }
         let mut scratch = Vec::new();
@@ -147,22 +150,18 @@ impl Inbound {
         }
     }
 
-    /// Says what is due before a message, and returns whether it is to be routed.
+    /// Writes `line` after whatever the messages before it call for.
     #[cold]
-    fn vet(&mut self, frame: &Frame<'_>, outbound: &mut Outbound) -> bool {
-        let mut say = |inbound: &mut Self, line: Cow<'static, str>| {
-            inbound.publish_batch(outbound);
-            inbound.confirmations.say(line, outbound);
-        };
-        if self.pedantic && (subject::check(frame.subject).is_err() || subject::has_wildcard(frame.subject)) {
-            say(self, "-ERR 'Invalid Publish Subject'\r\n".into());
-        }
-        if !self.server.shell.hub().allows(&self.identity, Action::Publish, [frame.subject]) {
-            say(self, denial("Publish", frame.subject).into());
-            return false;
-        }
+    fn say_in_order(&mut self, line: impl Into<Cow<'static, str>>, outbound: &mut Outbound) {
+        self.publish_batch(outbound);
+        self.confirmations.say(line, outbound);
+    }
+
+    /// Confirms a message to a verbose client, and acts on it if it is for the broker. Returns whether it is to be routed.
+    #[cold]
+    fn confirm_and_serve(&mut self, frame: &Frame<'_>, outbound: &mut Outbound) -> bool {
         if self.verbose {
-            say(self, "+OK\r\n".into());
+            self.say_in_order("+OK\r\n", outbound);
         }
         !subject::is_brokers_own(frame.subject) || !self.serve(frame, outbound)
     }
@@ -193,7 +192,7 @@ impl Inbound {
             // Its rights were taken away a moment ago.
             Err(refusal @ Refusal::Denied) => {
                 self.channel.count_dropped(load.events, DropReason::Refused, &refusal.to_string());
-                self.confirmations.say(denial("Publish", b">"), outbound);
+                self.confirmations.say(errors::publish_denied(b">"), outbound);
             }
             Err(refusal) => {
                 self.channel.count_dropped(load.events, DropReason::Shutdown, &refusal.to_string());
@@ -213,8 +212,4 @@ impl Inbound {
         }
         self.confirmations.say(lines, outbound);
     }
-}
-
-fn denial(what: &str, subject: &[u8]) -> String {
-    format!("-ERR 'Permissions Violation for {what} to {:?}'\r\n", String::from_utf8_lossy(subject))
 }

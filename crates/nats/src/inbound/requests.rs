@@ -1,7 +1,7 @@
 //! The `$BW.` subjects that the broker answers itself.
 
-use bellwire_core::value::Value;
 use bellwire_net::STATUS_SUBJECT;
+use serde_json::json;
 
 use super::Inbound;
 use crate::claims::CLAIM_SUBJECT;
@@ -31,7 +31,7 @@ impl Inbound {
             if reply.is_empty() {
                 return true;
             }
-            Ok(Answer { commit: self.server.store.sync(named), ..Value::fields([]).into() })
+            Ok(Answer { commit: self.server.store.sync(named), ..Answer::new(json!({})) })
         } else if let Some(rest) = subject.strip_prefix(durable::REQUEST_PREFIX.as_bytes()) {
             self.publish_batch(outbound);
             self.unless_congested(|| {
@@ -40,15 +40,15 @@ impl Inbound {
         } else if subject == durable::PUBLISHER_SUBJECT.as_bytes() {
             self.publish_batch(outbound);
             let last = self.server.store.last_sequence(&self.identity, &String::from_utf8_lossy(body));
-            Ok(Value::fields([("last", last.into())]).into())
+            Ok(Answer::new(json!({ "last": last })))
         } else if subject == CLAIM_SUBJECT.as_bytes() {
-            self.claims.take(body).map(|held| Value::fields([("held", held.into())]).into())
+            self.claims.take(body).map(|held| Answer::new(json!({ "held": held })))
         } else if subject == DEFINITIONS_SUBJECT.as_bytes() {
-            self.unless_congested(|| Ok(Value::fields([("adl", self.server.definitions.as_str().into())]).into()))
+            self.unless_congested(|| Ok(Answer::new(json!({ "adl": self.server.definitions }))))
         } else if subject == STATUS_SUBJECT.as_bytes() {
-            self.unless_congested(|| Ok(self.server.shell.status().into()))
+            self.unless_congested(|| Ok(Answer::new(self.server.shell.status())))
         } else if subject == filters::REQUEST_SUBJECT.as_bytes() {
-            Ok(filters::answer(body).into())
+            Ok(Answer::new(filters::answer(body)))
         } else {
             return false;
         };
@@ -64,7 +64,7 @@ impl Inbound {
     }
 
     fn answer(&mut self, reply: &[u8], answer: Result<Answer, String>) -> bool {
-        let answer = answer.unwrap_or_else(|error| Value::fields([("error", error.into())]).into());
+        let answer = answer.unwrap_or_else(|error| Answer::new(json!({ "error": error })));
         self.confirmations.push(Pending::Answer(reply.into(), answer));
         true
     }

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Engine, State};
+use bellwire_core::Identity;
+
+use super::{Engine, Session, State};
 use crate::Unit;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, code};
 use crate::key::oid_of;
 use crate::message::now_nanos;
 use crate::name::Name;
@@ -14,11 +16,15 @@ pub(super) const PREFIX: &str = "__cmd:";
 
 impl Engine {
     /// For a publish to `__cmd:client/joe/3/?dispatcherActive=true`.
-    pub(super) fn command(self: &Arc<Self>, command: &str) -> Result<()> {
+    pub(super) fn command(self: &Arc<Self>, caller: &Session, command: &str) -> Result<()> {
         let Some((name, active @ ("true" | "false"))) = command.split_once("/?dispatcherActive=") else {
             return Err(Error::illegal("the only command is client/USER/NUMBER/?dispatcherActive=true, or false"));
         };
         let (name, state) = (Name::parse(name)?, self.state.lock());
+        let owner = Identity { user: Some(name.user.as_str().into()), ..caller.identity().clone() };
+        if !self.shell.hub().may_act_for(caller.identity(), &owner) {
+            return Err(Error::new(code::NOT_AUTHORIZED, format_args!("{name} is another user's session")));
+        }
         let session =
             state.users.get(&name.user).and_then(|sessions| sessions.iter().find(|session| session.name == name));
         let session = session.ok_or_else(|| Error::illegal(format_args!("there is no session {name}")))?;
@@ -31,7 +37,7 @@ impl Engine {
     }
 
     /// For a get of `__cmd:?totalMem`. The memory is that for topics.
-    pub(super) fn answer(&self, state: &State, question: &str) -> Result<Unit<'static>> {
+    pub(super) fn answer(&self, state: &State, caller: &Session, question: &str) -> Result<Unit<'static>> {
         let (node, memory) = (&self.options.node_id, &state.topics.memory);
         let name = question.strip_prefix(&format!("/node/{node}/")).unwrap_or(question);
         let list = |mut items: Vec<String>| (items.sort(), items.join(",")).1;
@@ -45,7 +51,10 @@ impl Engine {
             "?numClients" => state.users.len().to_string(),
             "?clientList" => list(state.users.keys().cloned().collect()),
             "?numTopics" => state.topics.subjects().len().to_string(),
-            "?topicList" => list(state.topics.subjects().filter_map(|subject| oid_of(subject.as_bytes())).collect()),
+            "?topicList" => {
+                let readable = state.topics.subjects().filter(|subject| caller.subscriber().may_subscribe(subject));
+                list(readable.filter_map(|subject| oid_of(subject.as_bytes())).collect())
+            }
             _ => return Err(Error::illegal(format_args!("{PREFIX}{question} is not supported"))),
         };
         let key = format!("<key oid='{PREFIX}/node/{node}/{}'/>", Escaped(name));

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use bellwire_core::value::Value;
 use bellwire_core::{DropReason, Identity, Location};
-use bellwire_net::Credentials;
+use bellwire_net::Proof;
 use bellwire_store::{Named, Profile};
 
+use super::access::{Grant, denied};
 use super::{Call, Engine, Session, State, Waits, dead};
 use crate::callback::{self, Caller};
 use crate::error::{Error, Result, code};
-use crate::htpasswd::{self, Entry, Rights};
+use crate::htpasswd::{self, Entry};
 use crate::message::{now_nanos, time_text};
 use crate::name::Name;
 use crate::qos::ConnectQos;
@@ -42,7 +43,7 @@ pub(crate) struct Login {
     pub(crate) qos: ConnectQos,
     pub(crate) location: Location,
     pub(crate) line: Option<Arc<Line>>,
-    pub(super) rights: Rights,
+    pub(super) grant: Grant,
 }
 
 /// A login's outcome.
@@ -67,13 +68,11 @@ impl Engine {
         }
         let user = qos.user.as_deref().map(Name::parse).transpose()?;
         let name = qos.name.clone().or(user.clone()).unwrap_or(Name { user: ANONYMOUS.into(), number: None });
-        let rights = self
-            .authenticate(user.filter(|user| user.user == name.user), std::mem::take(&mut qos.password), location)
-            .await;
-        let rights = rights.inspect_err(|_| {
+        let user = user.map(|user| user.user).filter(|user| *user == name.user);
+        let grant = self.authenticate(user, std::mem::take(&mut qos.password), location).await.inspect_err(|_| {
             self.complaints.warn(format_args!("xmlBlaster: refused a login as {name} from {location}"))
         })?;
-        let login = Login { qos, location, line, rights };
+        let login = Login { qos, location, line, grant };
         callback::check(&self, &login).await?;
         let mut waits = Waits::default();
         let (welcome, is_new) = self.open(name, login, &mut waits)?;
@@ -84,28 +83,15 @@ impl Engine {
         Ok(welcome)
     }
 
-    /// The broker's users and the password file each have a say, if they are there.
-    async fn authenticate(&self, name: Option<Name>, password: String, location: Location) -> Result<Rights> {
-        let denied =
-            || Error::new(code::ACCESS_DENIED, "the user or the password is wrong, or the session is another user's");
-        let user = || name.clone().map(|name| name.user).ok_or_else(denied);
-        if self.shell.access().demands_login(location) {
-            self.shell.access().log_in(Credentials::Password(user()?, password.clone())).await.ok_or_else(denied)?;
-        }
-        let Some(path) = self.options.htpasswd.clone() else { return Ok(Rights::default()) };
-        let user = user()?;
-        let check = move || {
-            let entries = htpasswd::read(&path).inspect_err(|error| log::error!("{error}")).ok()?;
-            htpasswd::verify(&entries, &user, &password).then(|| htpasswd::rights_of(&entries, &user))?
-        };
-        bellwire_net::compute(check).await.flatten().ok_or_else(denied)
-    }
-
     /// Makes the session or resumes it. Returns whether it is new.
     fn open(self: &Arc<Self>, mut name: Name, login: Login, waits: &mut Waits) -> Result<(Welcome, bool)> {
         let state = &mut *self.state.lock();
         if state.closed {
             return Err(bellwire_core::Refusal::Stopping.into());
+        }
+        // The rules may have changed while the password was being checked.
+        if !self.upholds(&login) {
+            return Err(denied());
         }
         let (qos, mut others) = (&login.qos, state.users.get(&name.user).cloned().unwrap_or_default());
         // One that has just been given up may not have been taken out yet.
@@ -115,7 +101,7 @@ impl Engine {
             self.end(state, &session, DropReason::Disconnected);
         }
         name.number = name.number.filter(|number| number.is_positive());
-        let has_secret = |session: &Session| qos.secret.as_ref() == Some(&session.secret);
+        let has_secret = |session: &Session| qos.secret.as_deref() == Some(&*session.secret());
         let is_meant =
             |session: &mut Arc<Session>| if name.number.is_some() { session.name == name } else { has_secret(session) };
         let resumed = others.extract_if(.., is_meant).next();
@@ -135,7 +121,10 @@ impl Engine {
             ));
         }
         let session = match resumed.clone() {
-            Some(session) => (session.resume(login), session).1,
+            Some(session) => {
+                self.resume(state, &session, login)?;
+                session
+            }
             None => self.create(state, name, login)?,
         };
         let login = session.login();
@@ -150,7 +139,20 @@ impl Engine {
         Ok((welcome, resumed.is_none()))
     }
 
-    fn begin(self: &Arc<Self>, state: &mut State, session: &Arc<Session>) {
+    fn resume(&self, state: &mut State, session: &Arc<Session>, login: Login) -> Result<()> {
+        if session.is_locked() {
+            // Whoever had the old password may have the old secret too.
+            let secret = new_secret()?;
+            state.sessions.remove(&*session.secret());
+            state.sessions.insert(secret.clone(), session.clone());
+            session.replace_secret(secret);
+        }
+        session.resume(login);
+        self.recheck_subscriptions(state, session);
+        Ok(())
+    }
+
+    pub(super) fn begin(self: &Arc<Self>, state: &mut State, session: &Arc<Session>) {
         let qos = &session.login().qos;
         if qos.addresses.iter().all(|address| address.active) {
             session.dispatch(self)
@@ -161,13 +163,11 @@ impl Engine {
     }
 
     fn create(&self, state: &mut State, mut name: Name, login: Login) -> Result<Arc<Session>> {
-        let mut random = [0; 16];
-        getrandom::fill(&mut random).map_err(|error| Error::new(code::EXHAUSTED, error))?;
         state.numbers_used += 1;
         name.number = name.number.or(Some(-state.numbers_used));
         let profile = Profile {
             kind: KIND.into(),
-            name: format!("sessionId:{:032x}", u128::from_ne_bytes(random)),
+            name: new_secret()?,
             label: dead::label(&name, &login.qos),
             identity: Identity { user: Some(name.user.as_str().into()), location: login.location },
             limits: login.qos.queue,
@@ -178,8 +178,10 @@ impl Engine {
     }
 
     fn enrol(&self, state: &mut State, name: Name, named: Named, login: Login) -> Arc<Session> {
-        let session = Session::new(self, named.profile().name.clone(), name, named, login);
-        state.sessions.insert(session.secret.clone(), session.clone());
+        let memo = named.memo();
+        let secret = memo.field("secret").and_then(Value::as_text).unwrap_or(&named.profile().name).to_owned();
+        let session = Session::new(self, &secret, name, named, login);
+        state.sessions.insert(secret, session.clone());
         state.users.entry(session.name.user.clone()).or_default().push(session.clone());
         session
     }
@@ -195,7 +197,7 @@ impl Engine {
             if session.is_stored() { "<persistent/>" } else { "" },
             if resumed { "<reconnected/>" } else { "" },
             self.started / 1_000_000,
-            qos.session_element(&session.name.absolute(node), &session.secret),
+            qos.session_element(&session.name.absolute(node), &session.secret()),
             qos.echoed,
             session.subscriber().queued().events,
             format_args!("{}Z", time_text(now_nanos())),
@@ -208,7 +210,7 @@ impl Engine {
         if !session.mark_ended() {
             return;
         }
-        state.sessions.remove(&session.secret);
+        state.sessions.remove(&*session.secret());
         if let Some(others) = state.users.get_mut(&session.name.user) {
             others.retain(|other| !Arc::ptr_eq(other, session));
             others.is_empty().then(|| state.users.remove(&session.name.user));
@@ -224,19 +226,17 @@ impl Engine {
         let state = &mut *self.state.lock();
         state.topics.restore();
         state.waiting.restore(&mut state.topics);
-        let entries = self.options.htpasswd.as_deref().map(|path| htpasswd::read(path).unwrap_or_default());
+        let entries = self.password_entries();
         for named in self.store.all(KIND) {
             let Some((name, login)) = self.read_memo(&named, entries.as_deref()) else {
-                log::warn!(
-                    "{}: ended, since its user may no longer log in, or its login was cut short",
-                    named.profile().label
-                );
+                log::warn!("{}: ended, since its login was cut short", named.profile().label);
                 named.subscriber().close(DropReason::Disconnected);
                 continue;
             };
             state.numbers_used = state.numbers_used.max(-name.number.unwrap_or(0));
             let session = self.enrol(state, name, named, login);
             self.restore_subscriptions(state, &session);
+            self.recheck_session(state, &session, entries.as_deref());
             self.begin(state, &session);
         }
         self.after_change(state);
@@ -246,19 +246,38 @@ impl Engine {
         let memo = named.memo();
         let qos = ConnectQos::parse(memo.field("qos")?.as_text()?, self.options.queue_entries).ok()?;
         let (name, address) = (qos.name.clone()?, memo.field("client")?.as_text().map(str::parse).transpose().ok()?);
-        let rights = entries.map_or(Some(Rights::default()), |entries| htpasswd::rights_of(entries, &name.user))?;
-        Some((
-            name,
-            Login { qos, location: address.map_or(Location::UnixSocket, Location::Network), line: None, rights },
-        ))
+        // A memo from before logins were recorded has neither fingerprint, and is taken at its word.
+        let proof = match memo.field("proof").map(Value::as_text) {
+            Some(recorded) => recorded.map(|text| Proof { user: name.user.as_str().into(), fingerprint: text.into() }),
+            None => self.shell.access().presumed_proof(&name.user),
+        };
+        let file_fingerprint = match memo.field("file_proof").map(Value::as_text) {
+            Some(recorded) => recorded.map(String::from),
+            None => entries.and_then(|entries| htpasswd::fingerprint_of(entries, &name.user)),
+        };
+        let rights = entries.and_then(|entries| htpasswd::rights_of(entries, &name.user)).unwrap_or_default();
+        let location = address.map_or(Location::UnixSocket, Location::Network);
+        Some((name, Login { qos, location, line: None, grant: Grant { proof, file_fingerprint, rights } }))
     }
 }
 
+fn new_secret() -> Result<String> {
+    let mut random = [0; 16];
+    getrandom::fill(&mut random).map_err(|error| Error::new(code::EXHAUSTED, error))?;
+    Ok(format!("sessionId:{:032x}", u128::from_ne_bytes(random)))
+}
+
 /// All of a login but its password.
-fn memo(session: &Session, Login { qos, location, .. }: &Login) -> Value {
+fn memo(session: &Session, Login { qos, location, grant, .. }: &Login) -> Value {
     let text = format!("<qos>{}{}</qos>", qos.session_element(&session.name.to_string(), ""), qos.echoed);
     let client = if let Location::Network(address) = location { address.to_string().into() } else { Value::Null };
-    Value::fields([("qos", text.into()), ("client", client)])
+    Value::fields([
+        ("qos", text.into()),
+        ("client", client),
+        ("secret", (*session.secret()).into()),
+        ("proof", grant.proof.as_ref().map_or(Value::Null, |proof| proof.fingerprint.as_str().into())),
+        ("file_proof", grant.file_fingerprint.as_deref().map_or(Value::Null, Value::from)),
+    ])
 }
 
 impl Login {

@@ -3,6 +3,7 @@
 //! Locks are taken in the order `gate`, `state`, and then a session's. Publishing to the core tells
 //! [`Engine`] of the events, so it is never done under `state`.
 
+mod access;
 mod admin;
 mod dead;
 mod login;
@@ -15,12 +16,12 @@ mod subscribe;
 mod topics;
 mod waiting;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use bellwire_core::{Channel, Commit, DropReason, QueueLimits, Subscriber, Ticket};
-use bellwire_net::{Complaints, Quota, Shell};
+use bellwire_core::{Action, Channel, Commit, DropReason, QueueLimits, Subscriber, Ticket};
+use bellwire_net::{Complaints, Quota, Shell, Watch};
 use bellwire_store::Store;
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
@@ -30,6 +31,7 @@ pub(crate) use login::{Login, Visitor};
 pub(crate) use session::Session;
 
 use crate::error::{Error, Result, code};
+use crate::key::Subject;
 use crate::message::now_nanos;
 use crate::{Unit, XmlBlasterOptions, qos};
 use notebook::Notebook;
@@ -83,6 +85,7 @@ pub(crate) struct Engine {
     /// For dead messages.
     channel: Channel,
     couriers: Quota,
+    access_watch: OnceLock<Watch>,
 }
 
 struct State {
@@ -152,8 +155,17 @@ impl Engine {
             tidy_sooner: Notify::new(),
             channel: shell.hub().channel("xmlBlaster", QueueLimits::default()),
             couriers: Quota::new(usize::MAX),
+            access_watch: OnceLock::new(),
         });
         engine.restore();
+        let watcher = Arc::downgrade(&engine);
+        engine.access_watch.get_or_init(|| {
+            shell.access().watch(move |_| {
+                if let Some(engine) = watcher.upgrade() {
+                    engine.recheck_sessions();
+                }
+            })
+        });
         shell.hub().observe(crate::key::SUBJECT_PREFIX, Arc::downgrade(&engine) as _);
         let tidier = engine.clone();
         shell.spawn(async move || {
@@ -278,6 +290,11 @@ impl Call<'_> {
         let refusal = || {
             Error::new(code::NOT_AUTHORIZED, format_args!("{} may not make this call on {}", self.session.name, url()))
         };
-        self.login.rights.allow(self.method, &url).then_some(()).ok_or_else(refusal)
+        self.login.grant.rights.allow(self.method, &url).then_some(()).ok_or_else(refusal)
+    }
+
+    /// Asks the broker's own permissions.
+    fn check(&self, action: Action, subject: &Subject) -> Result<()> {
+        Ok(self.engine.shell.hub().check(self.session.identity(), action, subject.as_bytes())?)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bellwire_core::{Action, Admission, Batch, Channel, Event, Identity, Observer, Refusal};
+use bellwire_core::{Action, Admission, Batch, Channel, Event, Identity, Observer};
 
 use super::notebook::Owned;
 use super::{Call, Engine, Login, Method, Session, State, Wait, Waits, admin, bare};
@@ -79,11 +79,9 @@ impl Call<'_> {
         }
         self.authorize(|| format!("exact:{oid}"))?;
         let subject = subject_of(&oid)?;
-        if !engine.shell.hub().allows(self.session.identity(), Action::Publish, [subject.as_bytes()]) {
-            return Err(Refusal::Denied.into());
-        }
+        self.check(Action::Publish, &subject)?;
         if let Some(command) = oid.strip_prefix(admin::PREFIX) {
-            return engine.command(command).map(|()| (oid, time));
+            return engine.command(self.session, command).map(|()| (oid, time));
         }
         if !qos.destinations.is_empty() {
             // It does not go through the channel, and must not overtake what does.

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use bellwire_core::{Action, Event, Refusal};
+use bellwire_core::{Action, Event};
 
 use super::notebook::Owned;
 use super::receive::Reception;
 use super::subscribe::Subscription;
 use super::topics::Kept;
-use super::{Call, Engine, Session, admin, bare};
+use super::{Call, Engine, Session, State, admin, bare};
 use crate::Unit;
 use crate::error::{Error, Result, code};
 use crate::key::{Query, Subject, oid_of};
@@ -42,11 +42,15 @@ impl Engine {
 }
 
 impl Call<'_> {
-    /// What an XPath finds is narrowed to what the session may use.
-    fn permitted(&self, query: &Query, mut subjects: Vec<Subject>, action: Action) -> Result<Vec<Subject>> {
+    /// The subjects that `query` means. What an XPath finds is narrowed to what the session may use.
+    pub(super) fn permitted(&self, query: &Query, state: &State, action: Action) -> Result<Vec<Subject>> {
+        let mut subjects = state.topics.find(query)?;
+        if let Query::Exact(_) = query {
+            self.check(action, &subjects[0])?;
+        }
         subjects
             .retain(|subject| self.engine.shell.hub().allows(self.session.identity(), action, [subject.as_bytes()]));
-        if subjects.is_empty() && matches!(query, Query::Exact(_)) { Err(Refusal::Denied.into()) } else { Ok(subjects) }
+        Ok(subjects)
     }
 
     /// One that has to wait sets `reception`.
@@ -62,15 +66,14 @@ impl Call<'_> {
             question.map(|question| Reception::read(question, qos_text, self.session)).transpose()?.flatten()
         {
             self.authorize(|| format!("exact:{}", wanted.oid))?;
-            self.permitted(&query, vec![wanted.subject.clone()], Action::Subscribe)?;
             *reception = Some(wanted);
             return Ok(Vec::new());
         }
         self.authorize(|| query.url())?;
         let state = engine.state.lock();
-        let subjects = self.permitted(&query, state.topics.find(&query)?, Action::Subscribe)?;
+        let subjects = self.permitted(&query, &state, Action::Subscribe)?;
         if let Some(question) = question {
-            return engine.answer(&state, question).map(|unit| vec![unit]);
+            return engine.answer(&state, self.session, question).map(|unit| vec![unit]);
         }
         let topics = subjects.iter().filter_map(|subject| state.topics.get(subject));
         engine.units(topics.flat_map(|topic| qos.choose(topic.history())))
@@ -83,7 +86,7 @@ impl Call<'_> {
         let _gate = engine.gate.write();
         let state = &mut *engine.state.lock();
         let mut answers = Vec::new();
-        for subject in self.permitted(&query, state.topics.find(&query)?, Action::Publish)? {
+        for subject in self.permitted(&query, state, Action::Publish)? {
             if state.topics.get(&subject).is_none() && !state.topics.has_exact(&subject) {
                 continue;
             }
@@ -93,8 +96,9 @@ impl Call<'_> {
             for (subscription, session) in
                 subscriptions.iter().filter_map(|subscription| Some((subscription, subscription.session.upgrade()?)))
             {
-                if subscription.qos.notify {
-                    let notice = self.notice(&subject, &oid, &session, [key, qos]);
+                if subscription.qos.notify && subscription.may_receive(&subject) {
+                    let notice =
+                        engine.erase_notice(&subject, &self.session.sender, &session, "", quote_call(key, qos));
                     self.waits.for_disk(session.subscriber().send(subscription.tag, notice.into_batch()));
                 }
                 if let Subscription { query: Query::Exact(_), .. } = &**subscription {
@@ -106,20 +110,36 @@ impl Call<'_> {
         engine.after_change(state);
         Ok(answers)
     }
+}
 
-    fn notice(&self, subject: &Subject, oid: &str, receiver: &Session, call: [&str; 2]) -> Owned {
-        let quoted =
-            ["__eraseKey", "__eraseQos"].into_iter().zip(call).filter(|(_, text)| text.len() <= QUOTED_BYTES_MAX);
+fn quote_call(key: &str, qos: &str) -> Vec<Property> {
+    let parts = [("__eraseKey", key), ("__eraseQos", qos)].into_iter();
+    parts
+        .filter(|(_, text)| text.len() <= QUOTED_BYTES_MAX)
+        .map(|(name, text)| Property::new(name, text.as_bytes()))
+        .collect()
+}
+
+impl Engine {
+    /// The message that tells `receiver` that it will get no more on `subject`. `info` may say why.
+    pub(super) fn erase_notice(
+        &self,
+        subject: &Subject,
+        sender: &str,
+        receiver: &Session,
+        info: &str,
+        properties: Vec<Property>,
+    ) -> Owned {
         let qos = PublishQos {
-            state: Some(("ERASED".into(), String::new())),
+            state: Some(("ERASED".into(), info.into())),
             life: Some(Duration::ZERO),
             destinations: vec![Destination { name: receiver.name.clone(), force_queuing: false }],
-            properties: quoted.map(|(name, text)| Property::new(name, text.as_bytes())).collect(),
+            properties,
             ..PublishQos::default()
         };
-        let (mut headers, content) =
-            (format!("{NOTICE}: true\r\n"), format!("{}/topic/{oid}", self.engine.options.node_id));
-        write_headers(&self.session.sender, self.engine.next_time(), "/>", &qos, &mut headers);
+        let oid = oid_of(subject.as_bytes()).unwrap_or_default();
+        let (mut headers, content) = (format!("{NOTICE}: true\r\n"), format!("{}/topic/{oid}", self.options.node_id));
+        write_headers(sender, self.next_time(), "/>", &qos, &mut headers);
         Owned::new(Event { headers: headers.as_bytes(), format: FORMAT, ..Event::new(subject.as_bytes(), &content) })
     }
 }

@@ -4,7 +4,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Engine, Session, no_session};
+use bellwire_core::{Action, Refusal};
+
+use super::{Engine, Method, Session, no_session};
 use crate::Unit;
 use crate::error::{Error, Result};
 use crate::key::{Subject, subject_of};
@@ -15,7 +17,7 @@ const RECHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) struct Reception {
     pub(super) oid: String,
-    pub(super) subject: Subject,
+    subject: Subject,
     session: Arc<Session>,
     /// It waits for this many, and gives no more.
     count: usize,
@@ -46,6 +48,20 @@ impl Reception {
         }))
     }
 
+    /// Taking messages away changes the topic, so that needs the right to publish there as well.
+    fn check(&self, engine: &Engine) -> Result<()> {
+        let (hub, who, subject) = (engine.shell.hub(), self.session.identity(), self.subject.as_bytes());
+        hub.check(who, Action::Subscribe, subject)?;
+        if self.consumes {
+            hub.check(who, Action::Publish, subject)?;
+            let (login, url) = (self.session.login(), || format!("exact:{}", self.oid));
+            if !login.grant.rights.allow(Method::Publish, url) && !login.grant.rights.allow(Method::Erase, url) {
+                return Err(Refusal::Denied.into());
+            }
+        }
+        Ok(())
+    }
+
     pub(super) async fn finish(self, engine: Arc<Engine>) -> Result<Vec<Unit<'static>>> {
         let was_on_line = self.session.login().line.clone().filter(|line| !line.is_closed());
         loop {
@@ -54,9 +70,14 @@ impl Reception {
             let grown = {
                 let state = &mut *engine.state.lock();
                 // What is taken for a caller that has gone would be lost.
-                if state.closed || self.session.has_ended() || was_on_line.iter().any(|line| line.is_closed()) {
+                if state.closed
+                    || self.session.has_ended()
+                    || self.session.is_locked()
+                    || was_on_line.iter().any(|line| line.is_closed())
+                {
                     return Err(no_session());
                 }
+                self.check(&engine)?;
                 let topic = state.topics.get_mut(&self.subject);
                 let topic = topic.ok_or_else(|| Error::illegal(format_args!("there is no topic {}", self.oid)))?;
                 if left.is_zero() || topic.history().count() >= self.count {

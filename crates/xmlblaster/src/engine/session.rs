@@ -22,7 +22,6 @@ const CHANNEL_BYTES: usize = 1 << 20;
 const ENDED_MAX: usize = 4096;
 
 pub(crate) struct Session {
-    pub(crate) secret: String,
     pub(crate) name: Name,
     /// Its absolute name, escaped for XML.
     pub(crate) sender: String,
@@ -33,8 +32,12 @@ pub(crate) struct Session {
 }
 
 struct State {
+    /// What its calls name it by.
+    secret: Arc<str>,
     login: Arc<Login>,
     last_call: Instant,
+    /// True while its login does not hold. It then takes no calls and makes none, and its messages queue.
+    locked: bool,
     ended: bool,
 }
 
@@ -50,15 +53,20 @@ pub(super) struct Book {
 }
 
 impl Session {
-    pub(super) fn new(engine: &Engine, secret: String, name: Name, named: Named, login: Login) -> Arc<Self> {
+    pub(super) fn new(engine: &Engine, secret: &str, name: Name, named: Named, login: Login) -> Arc<Self> {
         let limits = QueueLimits { bytes: CHANNEL_BYTES, ..QueueLimits::default() };
         Arc::new(Self {
-            secret,
             sender: Escaped(&name.absolute(&engine.options.node_id)).to_string(),
             name,
             channel: engine.shell.hub().channel(&*named.profile().label, limits),
             named,
-            state: Mutex::new(State { login: login.into(), last_call: Instant::now(), ended: false }),
+            state: Mutex::new(State {
+                secret: secret.into(),
+                login: login.into(),
+                last_call: Instant::now(),
+                locked: false,
+                ended: false,
+            }),
             book: Mutex::default(),
         })
     }
@@ -79,16 +87,46 @@ impl Session {
         self.state.lock().login.clone()
     }
 
-    pub(super) fn resume(&self, login: Login) {
-        let mut state = self.state.lock();
-        (state.login, state.last_call) = (login.into(), Instant::now());
+    pub(crate) fn secret(&self) -> Arc<str> {
+        self.state.lock().secret.clone()
     }
 
-    /// Notes a call, and returns the login that it is made under, unless the session has ended.
+    pub(crate) fn has_secret(&self, secret: &[u8]) -> bool {
+        self.state.lock().secret.as_bytes() == secret
+    }
+
+    pub(super) fn replace_secret(&self, secret: String) {
+        self.state.lock().secret = secret.into();
+    }
+
+    pub(super) fn resume(&self, login: Login) {
+        let mut state = self.state.lock();
+        (state.login, state.last_call, state.locked) = (login.into(), Instant::now(), false);
+        self.subscriber().set_failure(None);
+    }
+
+    pub(super) fn is_locked(&self) -> bool {
+        self.state.lock().locked
+    }
+
+    /// Returns whether it was locked before.
+    pub(super) fn set_locked(&self, locked: bool) -> bool {
+        let was_locked = std::mem::replace(&mut self.state.lock().locked, locked);
+        if locked != was_locked {
+            self.hold_back();
+            self.subscriber().set_failure(locked.then(|| "its login no longer holds".into()));
+        }
+        was_locked
+    }
+
+    /// Notes a call, and returns the login that it is made under, unless the session is locked or has ended.
     pub(super) fn touch(&self) -> Option<Arc<Login>> {
         let mut state = self.state.lock();
+        if state.ended || state.locked {
+            return None;
+        }
         state.last_call = Instant::now();
-        (!state.ended).then(|| state.login.clone())
+        Some(state.login.clone())
     }
 
     pub(super) fn time_left(&self) -> Option<Duration> {
@@ -131,7 +169,9 @@ impl Session {
     /// Starts calling it back at its present addresses, in place of any earlier ones.
     pub(super) fn dispatch(self: &Arc<Self>, engine: &Arc<Engine>) {
         let login = self.login();
-        let Some(patient) = login.qos.addresses.iter().rev().max_by_key(|address| address.patience) else {
+        let Some(patient) =
+            login.qos.addresses.iter().rev().max_by_key(|address| address.patience).filter(|_| !self.is_locked())
+        else {
             return self.hold_back();
         };
         let policy = RetryPolicy {
@@ -169,7 +209,7 @@ impl Session {
     /// Its SOCKET connection has closed, with no `disconnect`.
     pub(crate) fn on_line_closed(self: &Arc<Self>, engine: &Arc<Engine>) {
         let state = &mut *engine.state.lock();
-        if state.closed {
+        if state.closed || self.is_locked() {
             return;
         }
         if self.login().qos.addresses.is_empty() && self.name.number.is_some_and(i64::is_negative) {

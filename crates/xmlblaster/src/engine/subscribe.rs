@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use bellwire_core::filter::Selector;
 use bellwire_core::value::Value;
-use bellwire_core::{Batch, Event, SubscribeError, Subscriber};
+use bellwire_core::{Action, Batch, Event, SubscribeError, Subscriber};
 use serde::{Deserialize, Serialize};
 
 use super::session::Book;
@@ -27,6 +27,8 @@ pub(super) struct Subscription {
     pub(super) session: Weak<Session>,
     subscriber: Subscriber,
     filter: Option<Arc<dyn Selector>>,
+    /// Whether it was stored before a restart.
+    is_restored: bool,
 }
 
 /// A stored session's note of one, under its tag. It is part of the store's format.
@@ -48,13 +50,13 @@ impl Selector for NotFrom {
 }
 
 impl Subscription {
-    fn new(engine: &Engine, session: &Arc<Session>, tag: u32, query: Query, qos: QueryQos) -> Arc<Self> {
+    fn new(engine: &Engine, session: &Arc<Session>, tag: u32, query: Query, qos: QueryQos) -> Self {
         let serial = engine.next_time();
         let id = qos
             .id
             .clone()
             .unwrap_or_else(|| format!("__subId:{}{serial}", if let Query::XPath(_) = query { "XPATH" } else { "" }));
-        Arc::new(Self {
+        Self {
             serial,
             tag,
             escaped_id: Escaped(&id).to_string().into(),
@@ -64,7 +66,8 @@ impl Subscription {
             qos,
             session: Arc::downgrade(session),
             subscriber: session.subscriber().clone(),
-        })
+            is_restored: false,
+        }
     }
 
     /// About the memory that it takes. An XPath is far larger compiled than written.
@@ -73,14 +76,29 @@ impl Subscription {
     }
 
     pub(super) fn link(&self, subject: &Subject) -> Result<()> {
-        let wanted = bellwire_core::Subscription { filter: self.filter.clone(), ..subject.clone().into() };
+        let wanted = bellwire_core::Subscription {
+            filter: self.filter.clone(),
+            is_restored: self.is_restored,
+            ..subject.clone().into()
+        };
         self.subscriber.subscribe_also(self.tag, wanted).map_err(|error| {
             Error::new(if error == SubscribeError::Denied { code::NOT_AUTHORIZED } else { code::EXHAUSTED }, error)
         })
     }
 
-    pub(super) fn unlink(&self, subject: &Subject) {
-        self.subscriber.unsubscribe_from(self.tag, subject);
+    pub(super) fn may_receive(&self, subject: &Subject) -> bool {
+        self.subscriber.may_subscribe(subject)
+    }
+
+    /// For a topic that an XPath has found. One that is not allowed is left out, as if it did not exist.
+    /// Returns whether it has been linked now.
+    pub(super) fn link_if_allowed(&self, subject: &Subject) -> bool {
+        self.may_receive(subject) && self.link(subject).is_ok()
+    }
+
+    /// Returns whether it was linked.
+    pub(super) fn unlink(&self, subject: &Subject) -> bool {
+        self.subscriber.unsubscribe_from(self.tag, subject)
     }
 
     fn save(&self, session: &Session, is_live: bool) {
@@ -109,6 +127,10 @@ impl Book {
         self.by_url.entry(subscription.query.url()).or_default().insert(subscription.tag);
     }
 
+    pub(super) fn live(&self) -> Vec<Arc<Subscription>> {
+        self.by_id.values().map(|tag| self.by_tag[tag].clone()).collect()
+    }
+
     /// The live ones with this id, or else to these topics, oldest first.
     fn find(&self, id: Option<&str>, url: Option<&str>) -> Vec<Arc<Subscription>> {
         let by_url = || url.and_then(|url| self.by_url.get(url)).into_iter().flatten().collect();
@@ -135,14 +157,14 @@ impl Call<'_> {
             Some(earlier) if earlier.query.url() != query.url() => {
                 return Err(Error::illegal(format_args!("{} is a subscription to other topics", earlier.id)));
             }
-            Some(earlier) => (earlier.clone(), state.topics.find(&query)?),
+            Some(earlier) => (earlier.clone(), self.permitted(&query, state, Action::Subscribe)?),
             None if session.has_ended() => return Err(super::no_session()),
             None => {
                 let tag = book
                     .tags_used
                     .checked_add(1)
                     .ok_or_else(|| Error::new(code::EXHAUSTED, "the session has subscribed too often"))?;
-                let subscription = Subscription::new(engine, session, tag, query, qos);
+                let subscription = Arc::new(Subscription::new(engine, session, tag, query, qos));
                 let subjects = state.topics.subscribe(&subscription)?;
                 book.tags_used = tag;
                 book.add(&subscription);
@@ -219,16 +241,10 @@ impl Engine {
             let read = || {
                 let Note { id, key, qos, is_live } = postcard::from_bytes(&note).ok()?;
                 let qos = QueryQos { id: Some(id), ..QueryQos::parse(&qos).ok()? };
-                Some((
-                    Subscription::new(
-                        self,
-                        session,
-                        u32::from_be_bytes(tag.try_into().ok()?),
-                        Query::parse(&key).ok()?,
-                        qos,
-                    ),
-                    is_live,
-                ))
+                let (tag, query) = (u32::from_be_bytes(tag.try_into().ok()?), Query::parse(&key).ok()?);
+                let subscription =
+                    Subscription { is_restored: true, ..Subscription::new(self, session, tag, query, qos) };
+                Some((Arc::new(subscription), is_live))
             };
             let Some((subscription, is_live)) = read() else { continue };
             book.tags_used = subscription.tag;

@@ -192,8 +192,7 @@ impl Topics {
         };
         self.memory.take(topic.bytes(subject) + topic.found_by.len() * link_bytes(subject))?;
         for (serial, subscription) in &topic.found_by {
-            // One that may not see this topic just does not get it.
-            let _ = subscription.link(subject);
+            subscription.link_if_allowed(subject);
             self.searching.get_mut(serial).map(|(_, subjects)| subjects.insert(subject.clone()));
         }
         self.by_subject.insert(subject.clone(), topic);
@@ -281,6 +280,20 @@ impl Topics {
         Ok(found.into_iter().map(|(_, subject)| subject.clone()).collect())
     }
 
+    /// The subjects that a live subscription means, whether or not it may have them.
+    pub(super) fn subjects_of(&self, subscription: &Subscription) -> Vec<Subject> {
+        match &subscription.query {
+            Query::Exact(oid) => subject_of(oid).into_iter().collect(),
+            Query::XPath(_) => self
+                .searching
+                .get(&subscription.serial)
+                .into_iter()
+                .flat_map(|(_, subjects)| subjects)
+                .cloned()
+                .collect(),
+        }
+    }
+
     /// Starts a subscription, and returns the subjects that it has for now.
     pub(super) fn subscribe(&mut self, subscription: &Arc<Subscription>) -> Result<Vec<Subject>> {
         let mut subjects = self.find(&subscription.query)?;
@@ -297,7 +310,7 @@ impl Topics {
                 .map(|topic| topic.found_by.insert(subscription.serial, subscription.clone()));
         }
         self.searching.insert(subscription.serial, (subscription.clone(), subjects.iter().cloned().collect()));
-        subjects.retain(|subject| subscription.link(subject).is_ok());
+        subjects.retain(|subject| subscription.link_if_allowed(subject));
         Ok(subjects)
     }
 
@@ -326,9 +339,9 @@ impl Topics {
         };
         self.memory.used -= subscription.bytes() + subjects.iter().map(link_bytes).sum::<usize>();
         let unlink = |subject: &Subject| {
-            subscription.unlink(subject);
+            let was_linked = subscription.unlink(subject);
             let topic = self.by_subject.get_mut(subject)?;
-            topic.found_by.remove(&serial).map(|_| topic.time)
+            topic.found_by.remove(&serial).filter(|_| was_linked).map(|_| topic.time)
         };
         subjects.iter().filter_map(unlink).collect()
     }

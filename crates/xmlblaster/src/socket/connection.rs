@@ -9,12 +9,12 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use bellwire_core::{Charge, Location, Timer};
-use bellwire_net::{Accepted, Alarm, Link};
+use bellwire_net::{Accepted, Alarm, Closing, Link};
 use tokio::sync::oneshot;
 
-use super::Line;
 use super::compression::Zlib;
 use super::frame::{Frame, Head, kind};
+use super::line::{Line, revoked};
 use crate::engine::{Engine, Method, Session, Visitor};
 use crate::error::{Error, Result, code};
 use crate::{Unit, qos};
@@ -82,7 +82,8 @@ pub(crate) async fn serve(engine: Arc<Engine>, Accepted { link, client, mut stop
     let mut connection =
         Connection { link, zlib, plain, plain_charge, calls, unsent, alarm: Alarm::default(), silent_since: None };
     let ended = poll_fn(|context| match stopped.as_mut().poll(context) {
-        Poll::Ready(()) => Poll::Ready(Ok(())),
+        Poll::Ready(Closing::Stopping) => Poll::Ready(Ok(())),
+        Poll::Ready(Closing::Revoked) => Poll::Ready(Err(revoked())),
         Poll::Pending => connection.poll_serve(context),
     })
     .await;
@@ -123,7 +124,7 @@ impl Connection {
         loop {
             let _ = self.calls.poll_waiting(context);
             let has_more = self.handle_input(context)?;
-            self.calls.line.take_frames(context, &mut self.calls.output, &mut self.unsent);
+            self.calls.line.take_frames(context, &mut self.calls.output, &mut self.unsent)?;
             self.move_output();
             // Answers go with the worker's other output, unless somebody waits for the sending.
             let is_congested = self.link.unsent() > UNSENT_BYTES_MAX;
@@ -286,7 +287,7 @@ impl Calls {
     }
 
     fn session(&mut self, secret: &[u8]) -> Result<Arc<Session>> {
-        match self.last_session.take().filter(|session| session.secret.as_bytes() == secret) {
+        match self.last_session.take().filter(|session| session.has_secret(secret)) {
             Some(session) => Ok(session),
             None => self.engine.session(&String::from_utf8_lossy(secret)),
         }
@@ -300,7 +301,10 @@ impl Calls {
             let (welcome, mut sessions) = (connecting.await?, sessions.borrow_mut());
             sessions.retain(|session| !session.has_ended() && !Arc::ptr_eq(session, &welcome.session));
             sessions.push(welcome.session.clone());
-            Ok((vec![Unit { qos: welcome.qos("").into(), ..Unit::default() }], Some(welcome.session.secret.clone())))
+            Ok((
+                vec![Unit { qos: welcome.qos("").into(), ..Unit::default() }],
+                Some(welcome.session.secret().to_string()),
+            ))
         }
     }
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::frame::{Head, kind};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, code};
 use crate::{Address, Callback, Caller, DriverSettings, Failure, Reply, Unit};
 
 /// How many oneway updates are written at once.
@@ -28,13 +28,27 @@ struct State {
     unanswered: HashMap<u64, Outcome>,
     calls_made: u64,
     waker: Option<Waker>,
+    revoked: bool,
     closed: bool,
+}
+
+pub(super) fn revoked() -> Error {
+    Error::new(code::ACCESS_DENIED, "its login no longer holds")
 }
 
 impl Line {
     /// Appends the frames that are to be sent, and adds to `unsent` who is to be told when they have been.
-    pub(super) fn take_frames(&self, context: &Context<'_>, output: &mut Vec<u8>, unsent: &mut Vec<Outcome>) {
+    /// It fails once the connection has been [revoked](Self::revoke).
+    pub(super) fn take_frames(
+        &self,
+        context: &Context<'_>,
+        output: &mut Vec<u8>,
+        unsent: &mut Vec<Outcome>,
+    ) -> Result<()> {
         let mut state = self.0.lock();
+        if state.revoked {
+            return Err(revoked());
+        }
         let frames = std::mem::take(&mut state.frames);
         if output.is_empty() {
             *output = frames
@@ -43,12 +57,22 @@ impl Line {
         }
         unsent.append(&mut state.unsent);
         state.waker.get_or_insert_with(|| context.waker().clone());
+        Ok(())
     }
 
     pub(super) fn answer(&self, request: &[u8], outcome: Result<()>) {
         let number = str::from_utf8(request).ok().and_then(|request| request.rsplit(':').next()?.parse().ok());
         let waiting = number.and_then(|number| self.0.lock().unanswered.remove(&number));
         waiting.map(|waiting| waiting.send(outcome));
+    }
+
+    /// Has the connection closed, since a login that was made on it no longer holds.
+    pub(crate) fn revoke(&self) {
+        let mut state = self.0.lock();
+        state.revoked = true;
+        if let Some(waker) = &state.waker {
+            waker.wake_by_ref();
+        }
     }
 
     pub(crate) fn is_closed(&self) -> bool {

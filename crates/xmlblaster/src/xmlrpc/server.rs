@@ -51,7 +51,7 @@ async fn perform(engine: &Arc<Engine>, name: &str, parameters: &[Value<'_>], cli
         ("authenticate.ping" | "xmlBlaster.ping", _) => return text(qos::OK),
         ("authenticate.connect", [qos] | [_, qos]) => return text(&connect(qos, None).await?.qos("")),
         ("authenticate.login", [user, password, qos, ..]) => {
-            return text(&connect(qos, Some(((*user).into(), (*password).into()))).await?.session.secret);
+            return text(&connect(qos, Some(((*user).into(), (*password).into()))).await?.session.secret());
         }
         ("authenticate.connect" | "authenticate.login", _) => return Err(misfit()),
         ("authenticate.disconnect" | "authenticate.logout", _) => Some(Method::Disconnect),

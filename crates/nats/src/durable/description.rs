@@ -1,0 +1,83 @@
+//! What the answers to requests say of a durable subscriber.
+
+use bellwire_core::Status;
+use bellwire_store::{Interest, Named};
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::Pace;
+
+#[derive(Serialize)]
+pub(super) struct Listing {
+    pub(super) subscribers: Vec<Summary>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Summary {
+    name: String,
+    storage: &'static str,
+    attached: bool,
+    queued: usize,
+    queued_bytes: usize,
+    delivered: u64,
+    dropped: u64,
+    /// Whether any of its subscriptions is.
+    suspended: bool,
+}
+
+#[derive(Serialize)]
+pub(super) struct Description {
+    #[serde(flatten)]
+    summary: Summary,
+    #[serde(flatten)]
+    pace: Pace,
+    subscriptions: Vec<Subscription>,
+    created: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<Box<RawValue>>,
+}
+
+#[derive(Serialize)]
+struct Subscription {
+    pattern: String,
+    id: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    filter: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    suspended: bool,
+}
+
+impl Summary {
+    pub(super) fn of(named: &Named) -> Self {
+        let (profile, stats) = (named.profile(), named.subscriber().stats());
+        Self {
+            name: profile.name.clone(),
+            storage: if profile.stored { "disk" } else { "memory" },
+            attached: stats.status == Status::Active,
+            queued: stats.queued.events,
+            queued_bytes: stats.queued.bytes,
+            delivered: stats.delivered,
+            dropped: stats.dropped.total(),
+            suspended: !named.subscriber().suspended().is_empty(),
+        }
+    }
+}
+
+impl Description {
+    pub(super) fn of(named: &Named, created: bool) -> Self {
+        let (memo, suspended) = (named.memo(), named.subscriber().suspended());
+        let subscription = |(tag, Interest { pattern, filter, memo })| Subscription {
+            pattern,
+            id: memo.parse().unwrap_or(0),
+            filter,
+            suspended: suspended.binary_search_by_key(&tag, |&(tag, _)| tag).is_ok(),
+        };
+        Self {
+            summary: Summary::of(named),
+            pace: Pace::of(&memo),
+            subscriptions: named.interests().into_iter().map(subscription).collect(),
+            created,
+            note: memo.field("note").and_then(|note| RawValue::from_string(note.to_string()).ok()),
+        }
+    }
+}
