@@ -61,7 +61,7 @@ pub enum DropReason {
     Replaced,
     /// The subscriber had lost its login, or the right to the subscription.
     Denied,
-    /// Its filter could not be worked out within the limit on work.
+    /// A filter could not be worked out for it, so nobody knows whether it was wanted.
     Undecided,
 }
 

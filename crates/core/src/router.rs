@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use slab::Slab;
 
 use crate::demand::Demand;
-use crate::filter::Selector;
+use crate::filter::{Selector, Undecided};
 use crate::subject::Pattern;
 use crate::trie::Trie;
 use crate::value::Value;
@@ -133,10 +133,11 @@ impl Conditions {
         if self.toward.is_some_and(|node| event.via.contains(&node)) {
             return Ok(false);
         }
-        match self.filter.as_ref().is_none_or(|filter| filter.selects(event, body)) {
-            false => Ok(false),
-            true if self.is_suspended => Err(DropReason::Denied),
-            true => Ok(true),
+        match self.filter.as_ref().map_or(Ok(true), |filter| filter.selects(event, body)) {
+            Ok(false) => Ok(false),
+            _ if self.is_suspended => Err(DropReason::Denied),
+            Ok(true) => Ok(true),
+            Err(Undecided) => Err(DropReason::Undecided),
         }
     }
 
@@ -213,10 +214,8 @@ impl Member {
             demand.get_mut().add(&pattern);
         }
         if is_suspended {
-            log::warn!(
-                "{}: may no longer subscribe to {pattern}, so that is suspended",
-                self.subscriber.options().name
-            );
+            let name = &self.subscriber.options().name;
+            log::warn!("{name}: may no longer subscribe to {}, so that is suspended", pattern.redacted());
             self.suspended.insert((tag, pattern.clone()));
         }
         pattern

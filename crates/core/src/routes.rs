@@ -4,7 +4,7 @@
 use std::cell::LazyCell;
 use std::sync::Arc;
 
-use crate::filter::Selector;
+use crate::filter::{Selector, Undecided};
 use crate::subject::{INBOX_PREFIX, Pattern, is_brokers_own, tokens};
 use crate::trie::{Found, Trie};
 use crate::value::{self, Decoder};
@@ -72,6 +72,17 @@ pub(crate) struct Routing<'a> {
     pub(crate) is_from_link: bool,
 }
 
+/// A batch after the routes.
+#[derive(Default)]
+pub(crate) struct Expansion {
+    /// Each event, followed by its copies.
+    pub(crate) events: Batch,
+    /// The originals of copies that could not be made.
+    pub(crate) refused: Batch,
+    /// The events that a route's filter could not decide.
+    pub(crate) undecided: Batch,
+}
+
 /// One copy of an event.
 struct Copy {
     subject: Vec<u8>,
@@ -106,13 +117,13 @@ impl Routes {
         how: Routing<'_>,
     ) -> impl Iterator<Item = Vec<u8>> + use<> {
         let mut copies = Vec::new();
-        self.find_copies(event, how, &mut copies, &mut Found::new());
+        // A copy that is left out is counted when the event is routed.
+        let _ = self.find_copies(event, how, &mut copies, &mut Found::new());
         copies.into_iter().take(COPIES_MAX).map(|copy| copy.subject)
     }
 
-    /// `batch` with each event followed by its copies, and the originals of any copies that could
-    /// not be made. It is `None` if no route applies.
-    pub(crate) fn expand(&self, batch: &Batch, how: Routing<'_>) -> Option<(Batch, Batch)> {
+    /// It is `None` if no route applies.
+    pub(crate) fn expand(&self, batch: &Batch, how: Routing<'_>) -> Option<Expansion> {
         let mut lists = Found::new();
         let mut is_routed = |(subject, _): (&[u8], _)| {
             self.by_source.find(subject, &mut lists);
@@ -121,28 +132,32 @@ impl Routes {
         if self.all.is_empty() || !batch.stretches().any(&mut is_routed) {
             return None;
         }
-        let (mut expanded, mut failed) =
-            (Batch::with_capacity(2 * batch.len(), 2 * batch.load().bytes), Batch::default());
+        let mut expansion =
+            Expansion { events: Batch::with_capacity(2 * batch.len(), 2 * batch.load().bytes), ..Expansion::default() };
         let mut copies = Vec::new();
         for event in batch.iter() {
-            self.find_copies(&event, how, &mut copies, &mut lists);
+            if self.find_copies(&event, how, &mut copies, &mut lists).is_err() {
+                let _ = expansion.undecided.push(event);
+            }
             let subjects = [event.subject].into_iter().chain(copies.iter().take(COPIES_MAX).map(|copy| &*copy.subject));
-            let refused = subjects.filter(|subject| expanded.push(Event { subject, ..event }).is_err()).count();
+            let refused = subjects.filter(|subject| expansion.events.push(Event { subject, ..event }).is_err()).count();
             if refused > 0 || copies.len() > COPIES_MAX {
-                let _ = failed.push(event);
+                let _ = expansion.refused.push(event);
             }
         }
-        Some((expanded, failed))
+        Some(expansion)
     }
 
-    /// No event passes a route twice, or comes to a subject that it has been on.
+    /// No event passes a route twice, or comes to a subject that it has been on. After an error, `copies`
+    /// has those of the routes that could decide.
     fn find_copies<'a>(
         &'a self,
         event: &Event<'_>,
         Routing { decoders, is_from_link }: Routing<'_>,
         copies: &mut Vec<Copy>,
         lists: &mut Found<'a, usize>,
-    ) {
+    ) -> Result<(), Undecided> {
+        let mut outcome = Ok(());
         let body = LazyCell::new(|| value::decode(decoders, event).ok());
         let made_elsewhere = is_from_link.then(|| event.header(ROUTED_HEADER)).flatten().unwrap_or_default();
         copies.clear();
@@ -158,13 +173,15 @@ impl Routes {
                     || made_elsewhere.split(|&byte| byte == b' ').any(|made| *made == subject)
                     || ancestors.any(|index| copies[index].route == route)
                     || copies.iter().any(|copy| copy.subject == subject);
-                if !repeats
-                    && self.all[route].filter.as_ref().is_none_or(|filter| filter.selects(&source, &|| body.as_ref()))
-                {
-                    copies.push(Copy { subject, route, parent });
+                let filter = self.all[route].filter.as_ref().filter(|_| !repeats);
+                match filter.map_or(Ok(!repeats), |filter| filter.selects(&source, &|| body.as_ref())) {
+                    Ok(true) => copies.push(Copy { subject, route, parent }),
+                    Ok(false) => {}
+                    Err(undecided) => outcome = Err(undecided),
                 }
             }
             parent = Some(parent.map_or(0, |index| index + 1));
         }
+        outcome
     }
 }

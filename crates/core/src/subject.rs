@@ -73,6 +73,11 @@ impl Pattern {
         &self.0
     }
 
+    /// The pattern as the log or the status may show it: see [`redact`].
+    pub fn redacted(&self) -> String {
+        redact(&self.0)
+    }
+
     /// Whether an event published on `subject` matches.
     pub fn matches(&self, subject: &[u8]) -> bool {
         let mut given = tokens(subject);
@@ -91,13 +96,6 @@ impl Pattern {
     pub fn covers(&self, narrow: &[u8]) -> bool {
         let has_rest = |text| tokens(text).next_back() == Some(b">");
         self.matches(narrow) && (has_rest(&self.0) || !has_rest(narrow))
-    }
-}
-
-/// As a log shows it: see [`redact`].
-impl std::fmt::Display for Pattern {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(&redact(&self.0))
     }
 }
 

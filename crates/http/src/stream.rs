@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use bellwire_core::filter::{Filter, Selector};
+use bellwire_core::filter::{Filter, Selector, Undecided};
 use bellwire_core::subject::Pattern;
 use bellwire_core::value::{Value, ValueError};
 use bellwire_core::{
@@ -37,14 +37,15 @@ struct Sampler {
 }
 
 impl Selector for Sampler {
-    fn selects<'v>(&self, event: &Event<'_>, body: &dyn Fn() -> Option<&'v Value>) -> bool {
+    fn selects<'v>(&self, event: &Event<'_>, body: &dyn Fn() -> Option<&'v Value>) -> Result<bool, Undecided> {
         let (start, passed) = &mut *self.second.lock();
         if start.elapsed() >= Duration::from_secs(1) {
             (*start, *passed) = (Instant::now(), 0);
         }
-        let passes = *passed < self.per_second && self.filter.as_ref().is_none_or(|filter| filter.selects(event, body));
+        let passes =
+            *passed < self.per_second && self.filter.as_ref().map_or(Ok(true), |filter| filter.selects(event, body))?;
         *passed += u32::from(passes);
-        passes
+        Ok(passes)
     }
 }
 

@@ -12,7 +12,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         Ok(filter) => {
             let event = Event { headers, ..Event::new("a.b", body) };
             let value = Value::of_plain(body, event.header("Bellwire-Type")).ok();
-            filter.selects(&event, &|| value.as_ref());
+            let _ = filter.selects(&event, &|| value.as_ref());
         }
         Err(error) => assert!(!error.to_string().is_empty()),
     }

@@ -13,6 +13,7 @@ mod commands;
 mod http;
 mod limits;
 mod manual;
+mod permissions;
 mod status;
 #[path = "../support/mod.rs"]
 mod support;

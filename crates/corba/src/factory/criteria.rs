@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bellwire_core::Event;
-use bellwire_core::filter::Selector;
+use bellwire_core::filter::{Selector, Undecided};
 use bellwire_core::value::Value;
 use bellwire_giop::any::{self, Encoder, Layout};
 use bellwire_giop::{Charset, TextEncoding, WideForm};
@@ -102,13 +102,12 @@ impl TypeFilter {
 
 /// An event of another protocol is judged by the type that it would arrive with.
 impl Selector for TypeFilter {
-    fn selects<'v>(&self, event: &Event<'_>, body: &dyn Fn() -> Option<&'v Value>) -> bool {
+    fn selects<'v>(&self, event: &Event<'_>, body: &dyn Fn() -> Option<&'v Value>) -> Result<bool, Undecided> {
         let text = TextEncoding { charset: Charset::Utf8, wide: Some(WideForm::Bytes) };
-        match Layout::of(event.format) {
+        Ok(match Layout::of(event.format) {
             Some(layout) => self.passes(event.body, layout),
-            None => body()
-                .and_then(|value| Encoder::any(value, None, text).ok())
-                .is_some_and(|made| self.passes(&made, Encoder::layout(text))),
-        }
+            None => Encoder::any(body().ok_or(Undecided)?, None, text)
+                .is_ok_and(|made| self.passes(&made, Encoder::layout(text))),
+        })
     }
 }

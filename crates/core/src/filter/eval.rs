@@ -1,4 +1,5 @@
-//! Works a filter out for one event. Any failure is `None`, and spreads to the whole.
+//! Works a filter out for one event. Any failure is `None`, and spreads to the whole: the event does not
+//! match, or if the evaluator has given up, it is undecided.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -7,12 +8,14 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
-use super::{Binary, Constant, Expression, Function, Step, Unary};
+use super::{Binary, Constant, Expression, Function, Step, Unary, Undecided};
 use crate::Event;
 use crate::value::Value;
 
-/// The work that one filter may do on one event, in bytes of text and fields passed over.
-const FUEL: usize = 16 << 20;
+/// The work that one filter may do on any event, in bytes of text and fields passed over.
+const FUEL_MIN: usize = 16 << 20;
+/// It may also pass over the body this often, which is about as many tests as the longest filter has.
+const PASSES_MAX: usize = 128;
 
 #[derive(Clone)]
 enum Operand<'a> {
@@ -32,15 +35,22 @@ struct Evaluator<'a, 'v> {
     event: &'a Event<'a>,
     body: &'a dyn Fn() -> Option<&'v Value>,
     fuel: usize,
+    has_given_up: bool,
 }
 
-pub(super) fn is_true<'v>(root: &Expression, event: &Event<'_>, body: &dyn Fn() -> Option<&'v Value>) -> bool {
-    matches!(Evaluator { event, body, fuel: FUEL }.evaluate(root), Some(Bool(true)))
+pub(super) fn is_true<'v>(
+    root: &Expression,
+    event: &Event<'_>,
+    body: &dyn Fn() -> Option<&'v Value>,
+) -> Result<bool, Undecided> {
+    let mut evaluator = Evaluator::new(event, body);
+    let is_true = matches!(evaluator.evaluate(root), Some(Bool(true)));
+    if evaluator.has_given_up { Err(Undecided) } else { Ok(is_true) }
 }
 
 /// The value of an expression that does not refer to the event.
 pub(super) fn constant(expression: &Expression) -> Option<Constant> {
-    Some(match (Evaluator { event: &Event::default(), body: &|| None, fuel: FUEL }).evaluate(expression)? {
+    Some(match Evaluator::new(&Event::default(), &|| None).evaluate(expression)? {
         Bool(flag) => Constant::Bool(flag),
         Integer(number) => Constant::Integer(number),
         Char(letter) => Constant::Char(letter),
@@ -66,8 +76,36 @@ pub(super) fn may_be_boolean(expression: &Expression) -> bool {
 }
 
 impl<'a, 'v: 'a> Evaluator<'a, 'v> {
+    fn new(event: &'a Event<'a>, body: &'a dyn Fn() -> Option<&'v Value>) -> Self {
+        let fuel = FUEL_MIN.saturating_add(event.body.len().saturating_mul(PASSES_MAX));
+        Self { event, body, fuel, has_given_up: false }
+    }
+
+    /// Passes `outcome` on, and gives up if there is none.
+    fn or_give_up<T>(&mut self, outcome: Option<T>) -> Option<T> {
+        self.has_given_up |= outcome.is_none();
+        outcome
+    }
+
     fn spend(&mut self, work: usize) -> Option<()> {
-        self.fuel.checked_sub(work).map(|left| self.fuel = left)
+        self.fuel = self.or_give_up(self.fuel.checked_sub(work))?;
+        Some(())
+    }
+
+    fn chain(&mut self, first: &'a Expression, rest: &'a [(Binary, Expression)]) -> Option<Operand<'a>> {
+        let mut left = self.evaluate(first)?;
+        for (operator, right) in rest {
+            // A chain has one operator of these two, so this settles all of it.
+            if let (Binary::And, Bool(false)) | (Binary::Or, Bool(true)) = (operator, &left) {
+                break;
+            }
+            left = binary(*operator, left, self.evaluate(right)?)?;
+            if let Text(joined) = &left {
+                let fits = joined.len() <= FUEL_MIN + 2 * self.event.body.len();
+                self.or_give_up(fits.then_some(()))?;
+            }
+        }
+        Some(left)
     }
 
     fn evaluate(&mut self, expression: &'a Expression) -> Option<Operand<'a>> {
@@ -88,22 +126,14 @@ impl<'a, 'v: 'a> Evaluator<'a, 'v> {
                 text.parse().ok().filter(|_| *as_number).map_or(Text(text.into()), Integer)
             }
             Expression::Unary(operator, operand) => unary(*operator, self.evaluate(operand)?)?,
-            Expression::Chain(first, rest) => {
-                let mut left = self.evaluate(first)?;
-                // Both sides of `and` and `or` are always worked out, so either can fail the filter.
-                for (operator, right) in rest {
-                    left = binary(*operator, left, self.evaluate(right)?)?;
-                }
-                left
-            }
+            Expression::Chain(first, rest) => self.chain(first, rest)?,
             Expression::Call(function, arguments) => {
                 let arguments = arguments.iter().map(|argument| self.evaluate(argument)).collect::<Option<Vec<_>>>()?;
                 call(*function, &arguments)?
             }
             Expression::Matches(text, regex) => {
                 let Text(text) = self.evaluate(text)? else { return None };
-                self.spend(text.len().saturating_mul(regex_cost(regex.as_str())))?;
-                Bool(regex.is_match(&text))
+                Bool(self.or_give_up(regex.is_match(&text).ok())?)
             }
         };
         if let Text(text) = &operand {
@@ -113,7 +143,7 @@ impl<'a, 'v: 'a> Evaluator<'a, 'v> {
     }
 
     fn field(&mut self, steps: &[Step]) -> Option<Operand<'a>> {
-        let mut value = (self.body)()?;
+        let mut value = self.or_give_up((self.body)())?;
         for step in steps {
             value = match (step, value) {
                 (Step::Name(name), Value::Fields(fields)) => self.spend(fields.len()).and(value.field(name))?,
@@ -137,11 +167,6 @@ impl<'a, 'v: 'a> Evaluator<'a, 'v> {
             _ => Integer(value.as_integer()?),
         })
     }
-}
-
-/// About how many states a regular expression has. Only counted repeats make that more than its length.
-fn regex_cost(pattern: &str) -> usize {
-    if pattern.contains('{') { super::parser::REGEX_BYTES_MAX / 128 } else { pattern.len() / 2 }
 }
 
 impl Operand<'_> {

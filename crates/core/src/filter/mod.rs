@@ -3,15 +3,16 @@
 mod eval;
 mod lexer;
 mod parser;
+mod regex;
 
 #[cfg(test)]
 mod tests;
 
 use jiff::Timestamp;
-use regex_lite::Regex;
 
 use crate::value::Value;
 use crate::{Event, SourceError};
+use regex::Regex;
 
 /// The longest filter.
 pub const FILTER_BYTES_MAX: usize = 2048;
@@ -19,12 +20,17 @@ pub const FILTER_BYTES_MAX: usize = 2048;
 /// Chooses events. It runs for each event on the publisher's thread, so it must be quick.
 pub trait Selector: Send + Sync {
     /// Whether `event` is wanted. `body` decodes its body, once for all who ask, or gives `None`.
-    fn selects<'v>(&self, event: &Event<'_>, body: &dyn Fn() -> Option<&'v Value>) -> bool;
+    fn selects<'v>(&self, event: &Event<'_>, body: &dyn Fn() -> Option<&'v Value>) -> Result<bool, Undecided>;
 }
+
+/// Nobody can say whether an event is wanted, so it is counted as dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the filter takes too much work on this event, or its body cannot be decoded")]
+pub struct Undecided;
 
 /// A compiled filter, such as `qty * price > 1000 and region = "EU"`.
 ///
-/// An event for which it cannot be worked out, say for a missing field, does not match.
+/// An event that does not fit it, say for a missing field, does not match.
 #[derive(Debug)]
 pub struct Filter {
     root: Expression,
@@ -39,8 +45,8 @@ impl Filter {
 }
 
 impl Selector for Filter {
-    fn selects<'v>(&self, event: &Event<'_>, body: &dyn Fn() -> Option<&'v Value>) -> bool {
-        (!self.local_only || event.via.0.is_empty()) && eval::is_true(&self.root, event, body)
+    fn selects<'v>(&self, event: &Event<'_>, body: &dyn Fn() -> Option<&'v Value>) -> Result<bool, Undecided> {
+        if self.local_only && !event.via.0.is_empty() { Ok(false) } else { eval::is_true(&self.root, event, body) }
     }
 }
 
@@ -59,7 +65,7 @@ enum Expression {
     /// Operators of one precedence, applied from the left. A long `a or b or …` thus has no depth.
     Chain(Box<Expression>, Vec<(Binary, Expression)>),
     Call(Function, Vec<Expression>),
-    Matches(Box<Expression>, Regex),
+    Matches(Box<Expression>, Box<Regex>),
 }
 
 #[derive(Debug)]

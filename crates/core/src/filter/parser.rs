@@ -1,14 +1,11 @@
 use std::ops::{Range, RangeInclusive};
 
-use regex_lite::RegexBuilder;
-
 use super::lexer::{Mistake, Token, tokens};
+use super::regex::Regex;
 use super::{Binary, Constant, Expression, FILTER_BYTES_MAX, Filter, Function, Step, Unary, eval};
 
 /// How deeply brackets, calls and unary operators may nest.
 pub(super) const NESTING_MAX: usize = 32;
-/// The most memory for one compiled regular expression, which also bounds its cost for each byte.
-pub(super) const REGEX_BYTES_MAX: usize = 32 << 10;
 
 /// From the loosest to the tightest.
 const PRECEDENCE: [&[(&str, Binary)]; 10] = [
@@ -216,10 +213,9 @@ impl<'a> Parser<'a> {
             let text = self.chain(0)?;
             self.require(",")?;
             let pattern = self.text("a regular expression in double quotes")?;
-            let regex = RegexBuilder::new(&pattern).size_limit(REGEX_BYTES_MAX).build();
-            let regex = regex
+            let regex = Regex::new(&pattern)
                 .map_err(|error| (self.span_from(self.next - 1), format!("in this regular expression: {error}")))?;
-            return self.require(")").map(|()| Expression::Matches(text.into(), regex));
+            return self.require(")").map(|()| Expression::Matches(text.into(), regex.into()));
         }
         let Some((_, function, counts)) = FUNCTIONS.into_iter().find(|known| known.0.eq_ignore_ascii_case(name)) else {
             return Err((self.tokens[start].1.clone(), "there is no such function".into()));

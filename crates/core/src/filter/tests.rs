@@ -15,7 +15,7 @@ fn order() -> Value {
 
 fn selects(filter: &str, body: &Value) -> bool {
     let event = Event { headers: b"Bellwire-Tag: 42\r\nX-Id: 7\r\n", ..Event::new("shop.orders", "") };
-    Filter::new(filter).unwrap_or_else(|error| panic!("{error}")).selects(&event, &|| Some(body))
+    Filter::new(filter).unwrap_or_else(|error| panic!("{error}")).selects(&event, &|| Some(body)).unwrap()
 }
 
 #[test]
@@ -33,6 +33,9 @@ fn true_filters_match_and_their_negations_do_not() {
         "not rush = false",
         "big > 18446744073709551614 and big - 1 != big",
         "level = 0.1",
+        "rush or missing = 1",
+        "qty = 4 or rush or qty / (qty - 3) = 1",
+        "not (qty != 3 and 1 / (qty - 3) = 1 and missing)",
         r#"letter = 'b' and letter + 1 = 'c' and letter = "b" and grade > 'a'"#,
         r#"region + "R" = "EUR" and region < "US" and name = "Zoë \"Z\"""#,
         r#"charAt(name, 2) = 'ë' and substring(name, 1, 3) = "oë" and substring(region, 0, 2) = region"#,
@@ -54,7 +57,8 @@ fn true_filters_match_and_their_negations_do_not() {
 fn what_cannot_be_worked_out_matches_neither_way() {
     for filter in [
         "missing = 1",
-        "rush or missing = 1",
+        "missing = 1 or rush",
+        "rush and missing = 1",
         "s.seq[3] = 1",
         "s = 1",
         "region = 1",
@@ -103,15 +107,63 @@ fn mistakes_are_pointed_at() {
 #[test]
 fn the_local_only_hint_leaves_out_events_from_other_brokers() {
     let filter = Filter::new("{hint:LocalOnly=true}").unwrap();
-    let from = |via| filter.selects(&Event { via: Via(via), ..Event::default() }, &|| None);
+    let from = |via| filter.selects(&Event { via: Via(via), ..Event::default() }, &|| None).unwrap();
     assert!(from(&[]) && !from(&[[1; 8]]));
 }
 
+/// The verdict on an event whose body is `text`.
+fn verdict(filter: &str, text: &str) -> Result<bool, Undecided> {
+    let body = Value::from(text);
+    Filter::new(filter).unwrap().selects(&Event::new("a", text), &|| Some(&body))
+}
+
+fn finds(pattern: &str, text: &str) -> Result<bool, Undecided> {
+    verdict(&format!("regexpMatch(_body, \"{pattern}\")"), text)
+}
+
 #[test]
-fn work_on_a_large_event_is_bounded() {
-    let large = Value::fields([("s", "x".repeat(1 << 20).into())]);
-    assert!(selects("s + s != s and regexpMatch(s, \"^x\")", &large));
-    assert!(!selects(&format!("{}s != s", "s + ".repeat(400)), &large));
+fn classes_and_word_boundaries_are_ascii_and_a_dot_is_a_character() {
+    for (pattern, found, not_found) in [
+        (r"^\d+$", "042", "٤٢"),
+        (r"^\w+$", "a_1", "é"),
+        (r"^[\w.-]+\s\S$", "a.b-c é", "a,b c"),
+        (r"^[^\D5]\W$", "4é", "5é"),
+        (r"\bcat\b", "écat.", "cats"),
+        (r"a\Bb", "éab", "a b"),
+        (r"^.{2}$", "éß", "é"),
+        (r"(?i)^error|(?m)^x$", "a\nX\nb", "an Error"),
+    ] {
+        assert_eq!((finds(pattern, found), finds(pattern, not_found)), (Ok(true), Ok(false)), "{pattern}");
+    }
+}
+
+#[test]
+fn ordinary_filters_are_decided_on_a_long_text() {
+    let line = "2027-01-02 INFO user=ann@example.org took 12 ms é\n";
+    let text = line.repeat((2 << 20) / line.len()) + "E1234 ERROR at 10.0.0.1: a timeout";
+    for pattern in [r"E[0-9]{4}", r"ERROR.{0,200}timeout$", r"\b(\d{1,3}\.){3}\d{1,3}\b", r"(?i)fatal|panic|error"] {
+        assert_eq!(finds(pattern, &text), Ok(true), "{pattern}");
+    }
+    assert_eq!(finds(r"[\w.]{1,64}@example\.com", &text), Ok(false));
+    let many = r#"startsWith(_body, "x") or "#.repeat(70) + r#"endsWith(_body + "!", "timeout!")"#;
+    assert_eq!(verdict(&many, &text), Ok(true));
+    assert_eq!(verdict(r#"startsWith(_body, "x")"#, &"x".repeat(40 << 20)), Ok(true));
+}
+
+#[test]
+fn what_takes_too_much_work_is_undecided_and_does_not_spoil_the_next_event() {
+    assert_eq!(verdict(&format!("{}_body = \"\"", "_body + ".repeat(200)), &"x".repeat(1 << 20)), Err(Undecided));
+    assert_eq!(Filter::new("a = 1").unwrap().selects(&Event::default(), &|| None), Err(Undecided));
+
+    let filter = Filter::new(r#"regexpMatch(_body, "a[ab]{40}c")"#).unwrap();
+    let verdict = |text: &str| {
+        let body = Value::from(text);
+        filter.selects(&Event::new("a", text), &|| Some(&body))
+    };
+    let mut random = fastrand::Rng::with_seed(1);
+    let noise: String = (0..1 << 20).map(|_| if random.bool() { 'a' } else { 'b' }).collect();
+    assert_eq!(verdict(&noise), Err(Undecided));
+    assert_eq!(verdict(&format!("{}a{}c", &noise[..20_000], "b".repeat(40))), Ok(true));
 }
 
 #[test]
@@ -159,7 +211,7 @@ fn random_text_compiles_or_is_refused_and_never_panics() {
     for _ in 0..100_000 {
         let text: String = (0..random.usize(1..8)).map(|_| parts[random.usize(..parts.len())]).collect();
         if let Ok(filter) = Filter::new(&text) {
-            filter.selects(&Event::default(), &|| Some(&body));
+            filter.selects(&Event::default(), &|| Some(&body)).unwrap();
             compiled += 1;
         }
     }

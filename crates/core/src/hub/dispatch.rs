@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use super::Hub;
 use crate::block::{Block, Run};
 use crate::observer::{Observation, Observer};
-use crate::routes::{Routes, Routing};
+use crate::routes::{Expansion, Routes, Routing};
 use crate::routing::{self, Audience, Routed, Source};
 use crate::{Batch, Channel, DropReason, Event, QueueLimits, Route, Storing};
 
@@ -68,17 +68,15 @@ impl Hub {
 
     /// `block` with the copies that routes make of its events, if they make any.
     pub(crate) fn apply_routes(&self, block: &Block, channel: Option<&Channel>) -> Option<Arc<Block>> {
-        let (expanded, failed) = self.routes()?.expand(block, self.routing(channel))?;
-        if !failed.is_empty() {
-            let why = "a copy's subject is too long, or there are too many copies";
-            self.report_drops(
-                &"routes".into(),
-                DropReason::Refused,
-                why,
-                &[Run::whole(Block::new(failed, &self.0.budget))],
-            );
-        }
-        Some(Block::new(expanded, &self.0.budget))
+        let Expansion { events, refused, undecided } = self.routes()?.expand(block, self.routing(channel))?;
+        let report = |originals: Batch, reason, why| {
+            if !originals.is_empty() {
+                self.report_drops(&"routes".into(), reason, why, &[Run::whole(Block::new(originals, &self.0.budget))]);
+            }
+        };
+        report(refused, DropReason::Refused, "a copy's subject is too long, or there are too many copies");
+        report(undecided, DropReason::Undecided, "");
+        Some(Block::new(events, &self.0.budget))
     }
 
     /// Routes `batch` to stored queues alone, ahead of its turn with the others.
@@ -89,7 +87,7 @@ impl Hub {
         let expanded = self
             .routes()
             .and_then(|routes| routes.expand(batch, self.routing(Some(channel))))
-            .map(|(expanded, _)| expanded);
+            .map(|expansion| expansion.events);
         let block = Block::new(expanded.unwrap_or_else(|| batch.clone()), &self.0.budget);
         self.route(&block, Source::Channel(channel, Audience::Stored)).storing
     }

@@ -47,14 +47,12 @@ impl Hub {
             let (name, on_revoked) = (&subscriber.options().name, subscriber.options().on_revoked);
             if let Some((_, pattern)) = changes.revoked.first() {
                 let effect = if on_revoked == OnRevoked::Suspend { "suspended" } else { "ended" };
-                let count = changes.revoked.len();
+                let (pattern, count) = (pattern.redacted(), changes.revoked.len());
                 log::warn!("{name}: may no longer subscribe to {pattern}; {count} subscription(s) {effect}");
             }
             if let Some(pattern) = changes.resumed.first() {
-                log::info!(
-                    "{name}: may subscribe to {pattern} again; {} subscription(s) resumed",
-                    changes.resumed.len()
-                );
+                let (pattern, count) = (pattern.redacted(), changes.resumed.len());
+                log::info!("{name}: may subscribe to {pattern} again; {count} subscription(s) resumed");
             }
             if on_revoked == OnRevoked::Close && !changes.revoked.is_empty() {
                 subscriber.close(DropReason::Denied);

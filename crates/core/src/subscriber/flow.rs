@@ -87,6 +87,7 @@ impl Subscriber {
         let mut state = self.lock();
         state.matched += events as u64;
         state.count_dropped(reason, events);
+        state.missed = state.missed.saturating_add(events as u32);
     }
 
     /// Moves about `limit` into `hand`: at least one event, with all its copies, or none for a probe.

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use bellwire_core::filter::Selector;
+use bellwire_core::filter::{Selector, Undecided};
 use bellwire_core::value::Value;
 use bellwire_core::{Action, Batch, Event, SubscribeError, Subscriber};
 use serde::{Deserialize, Serialize};
@@ -44,8 +44,8 @@ struct Note {
 struct NotFrom(String);
 
 impl Selector for NotFrom {
-    fn selects<'v>(&self, event: &Event<'_>, _: &dyn Fn() -> Option<&'v Value>) -> bool {
-        event.format != FORMAT || event.header(message::SENDER) != Some(self.0.as_bytes())
+    fn selects<'v>(&self, event: &Event<'_>, _: &dyn Fn() -> Option<&'v Value>) -> Result<bool, Undecided> {
+        Ok(event.format != FORMAT || event.header(message::SENDER) != Some(self.0.as_bytes()))
     }
 }
 
@@ -207,7 +207,7 @@ fn initial_updates(state: &State, subscription: &Subscription, subjects: &[Subje
     for topic in subjects.iter().filter_map(|subject| state.topics.get(subject)) {
         for kept in subscription.qos.choose(topic.history()) {
             let event = kept.message.event();
-            if subscription.filter.as_ref().is_none_or(|filter| filter.selects(&event, &|| None)) {
+            if subscription.filter.as_ref().is_none_or(|filter| filter.selects(&event, &|| None) == Ok(true)) {
                 // All histories together are far smaller than a batch may be.
                 let _ = batch.push(Event { headers: &later_headers(&event, kept.time, true), ..event });
             }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bellwire_core::filter::Selector;
+use bellwire_core::filter::{Selector, Undecided};
 use bellwire_core::value::Value;
 use bellwire_core::{DROPPED_BY_HEADER, Event, Refusal};
 use parking_lot::Mutex;
@@ -47,9 +47,9 @@ impl History {
 
 /// As a filter it sees every dead letter, where a queue might have no room.
 impl Selector for History {
-    fn selects<'v>(&self, letter: &Event<'_>, _: &dyn Fn() -> Option<&'v Value>) -> bool {
+    fn selects<'v>(&self, letter: &Event<'_>, _: &dyn Fn() -> Option<&'v Value>) -> Result<bool, Undecided> {
         let by = text(letter.header(DROPPED_BY_HEADER).unwrap());
         self.dead_letters.lock().entry(by).or_default().insert(id_of(letter));
-        false
+        Ok(false)
     }
 }

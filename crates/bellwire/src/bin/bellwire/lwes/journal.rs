@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use bellwire::Value;
-use bellwire::core::filter::{Filter, Selector};
+use bellwire::core::filter::{Filter, Selector, Undecided};
 use bellwire::lwes::broker::subject_of;
 use bellwire::lwes::journal::{Reader, Record};
 use bellwire::lwes::print::{self, Style};
@@ -141,7 +141,7 @@ impl Source {
                             || self.name.iter().any(|name| name.trim().as_bytes() == event.name()) =>
                     {
                         let event = record.receipt.stamp(event, &mut stamped);
-                        if filter.as_ref().is_none_or(|filter| passes(filter, &event)) {
+                        if filter.as_ref().map_or(Ok(true), |filter| passes(filter, &event))? {
                             each(&record, &event)?;
                         }
                     }
@@ -165,7 +165,7 @@ impl Source {
     }
 }
 
-fn passes(filter: &Filter, event: &Event<'_>) -> bool {
+fn passes(filter: &Filter, event: &Event<'_>) -> Result<bool, Undecided> {
     let value = LazyCell::new(|| event.to_value());
     filter.selects(&bellwire::Event::new(&subject_of(event.name()), ""), &|| Some(&*value))
 }
