@@ -168,6 +168,7 @@ impl Broker {
     /// A publisher with a channel of its own, so that no other can hold it up.
     pub fn publisher(&self) -> Publisher {
         Publisher {
+            hub: self.hub().clone(),
             channel: self.hub().channel("in-process publisher", QueueLimits::default()),
             identity: Identity::default(),
             #[cfg(feature = "store")]

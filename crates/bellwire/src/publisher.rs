@@ -1,11 +1,12 @@
 use bellwire_core::value::{TYPE_HEADER, Value};
-use bellwire_core::{Batch, Channel, Identity};
+use bellwire_core::{Batch, Channel, Hub, Identity, Refusal};
 
 use crate::{Error, Event, block_on};
 
 /// Publishes from this process. Its events reach each subscriber in the order sent.
 #[derive(Clone)]
 pub struct Publisher {
+    pub(crate) hub: Hub,
     pub(crate) channel: Channel,
     pub(crate) identity: Identity,
     #[cfg(feature = "store")]
@@ -29,6 +30,13 @@ impl Publisher {
     /// Publishes a batch, all or nothing, and waits for room on any executor. A batch of hundreds
     /// costs little more than one event.
     pub async fn send(&self, batch: Batch) -> Result<(), Error> {
+        self.admit(batch).await.map_err(|refusal| match self.hub.failure() {
+            Some(cause) => Error::Failed(cause.into()),
+            None => refusal.into(),
+        })
+    }
+
+    async fn admit(&self, batch: Batch) -> Result<(), Refusal> {
         #[cfg(feature = "store")]
         {
             let misused = |header| log::warn!("ignored a {header} header that is missing or not valid");

@@ -52,7 +52,8 @@ const char *bellwire_error(void);
 
 /* `config` may be NULL. */
 Bellwire bellwire_start(const BellwireConfig *config);
-/* Delivers what is queued, and waits for every callback to return. So a callback cannot call it. */
+/* Delivers what is queued, and waits for every callback to return. So a callback cannot call it.
+ * If the broker had failed, it is stopped all the same, and this fails with the cause. */
 int bellwire_stop(Bellwire broker);
 
 /* The CORBA channel's reference, and the host:port for awNewBrokerClient. Both last until the broker stops. */

@@ -14,18 +14,9 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// The broker itself, for a stored subscriber of its own. Nobody can log in under this name.
-    pub fn broker() -> Self {
-        Self { user: Some("".into()), location: Location::InProcess }
-    }
-
-    /// Whether it is the broker, or the program that embeds it.
+    /// Whether it is the broker, or the program that embeds it. That is the default identity.
     pub fn is_broker(&self) -> bool {
-        match self.location {
-            Location::InProcess => self.user.as_deref().is_none_or(str::is_empty),
-            Location::UnixSocket => self.user.as_deref() == Some(""),
-            Location::Network(_) => false,
-        }
+        self.location == Location::InProcess && self.user.is_none()
     }
 }
 

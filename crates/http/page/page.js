@@ -4,7 +4,8 @@
  * @typedef {Record<string, number>} Reasons
  * @typedef {{total: number, rate: number?}} Flow
  * @typedef {{name: string, protocol: string, user: string?, address: string?, failure: string?,
- *   active: boolean, patterns: string[], rate: number?, queued: number, fill: number, lag_s: number, dropped: Reasons, blocking: string[]}} Subscriber
+ *   active: boolean, patterns: string[], suspended: string[], rate: number?, queued: number, fill: number,
+ *   lag_s: number, dropped: Reasons, blocking: string[]}} Subscriber
  * @typedef {{version: string, uptime_s: number, connections: number, accepted: Flow, delivered: Flow, dropped: Flow,
  *   queued: number, queue_memory: {used: number, limit: number}, subjects: {subject: string, rate: number?}[],
  *   subscriber_count: number, subscribers: Subscriber[], channel_count: number,
@@ -88,7 +89,8 @@ function showTile(name, value, unit, note) {
 }
 
 /** @type {(subscriber: Subscriber) => [string, string]} */
-function stateOf({ active, blocking, failure, lag_s: lag, rate }) {
+function stateOf({ active, blocking, failure, lag_s: lag, rate, suspended }) {
+  if (suspended.length) return ['suspended', 'bad'];
   // With an address to spare, it keeps up although one fails.
   if (failure) return ['failing', active && !lag ? 'warn' : 'bad'];
   if (!active) return ['away', 'warn'];
@@ -132,6 +134,7 @@ function show(status) {
   find('#alerts').replaceChildren(...blockers.slice(0, 5).map(alert));
   if (blockers.length) showHealth('Publishers are waiting', 'bad');
   else if (status.dropped.rate) showHealth('Dropping events', 'bad');
+  else if (subscribers.some(({ suspended }) => suspended.length)) showHealth('Some subscriptions are suspended', 'warn');
   else if (subscribers.some((subscriber) => subscriber.failure)) showHealth('Some callbacks are failing', 'warn');
   else if (subscribers.some((subscriber) => subscriber.lag_s)) showHealth('Some subscribers are behind', 'warn');
   else showHealth('Healthy', 'good');

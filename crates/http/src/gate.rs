@@ -14,8 +14,11 @@ use crate::service::{Outcome, Server, refuse};
 pub(crate) async fn admit(server: &Server, request: &Request, client: &Identity) -> Outcome<Login> {
     let text = |name: &str| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
     let host = text("host").unwrap_or_default();
-    let is_own_origin =
-        |origin: &str| origin.split_once("://").is_some_and(|(_, place)| place.eq_ignore_ascii_case(host));
+    let is_own_origin = |origin: &str| match origin.split_once("://") {
+        Some((_, place)) => place.eq_ignore_ascii_case(host),
+        // Some senders of CloudEvents put their bare name here. A browser never does.
+        None => origin != "null",
+    };
     // A link to the page may be followed from anywhere, since that page cannot read what comes.
     let is_link = request.uri().path() == "/" && text("sec-fetch-dest") == Some("document");
     if !text("origin").is_none_or(is_own_origin)

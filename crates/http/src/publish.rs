@@ -19,7 +19,7 @@ fn check(server: &Server, subject: &[u8], who: &Identity) -> Outcome<()> {
     if subject::has_wildcard(subject) {
         return refuse(400, "a subject to publish on has no wildcards");
     }
-    if !server.shell.hub().allows(who, Action::Publish, [subject]) {
+    if server.shell.hub().check(who, Action::Publish, subject).is_err() {
         return refused(Refusal::Denied);
     }
     Ok(())

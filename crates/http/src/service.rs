@@ -131,7 +131,7 @@ impl Server {
         }
         if path == "/healthz" {
             let hub = self.shell.hub();
-            return match (hub.failure(), hub.is_stopping()) {
+            return match (hub.failure(), hub.is_stopping() || hub.is_stop_announced()) {
                 (Some(_), _) => refuse(503, "failed"),
                 (None, true) => refuse(503, "stopping"),
                 (None, false) => Ok(refusal(200, "ok")),
@@ -160,7 +160,7 @@ impl Server {
             }
             _ if method == "OPTIONS" => Ok(with_header(no_content(), header::ALLOW, PAGE_METHODS)),
             _ if method != "GET" && method != "HEAD" => Ok(allowing(PAGE_METHODS)),
-            _ if !self.shell.hub().allows(&who, Action::Publish, [STATUS_SUBJECT.as_bytes()]) => {
+            _ if self.shell.hub().check(&who, Action::Publish, STATUS_SUBJECT.as_bytes()).is_err() => {
                 refuse(403, format!("the status needs permission to publish on {STATUS_SUBJECT}"))
             }
             (Some(&(_, content_type, text)), _) => Ok(response(content_type, text.to_owned())),

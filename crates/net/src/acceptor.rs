@@ -38,18 +38,6 @@ pub enum Closing {
     Revoked,
 }
 
-#[cfg(feature = "secure")]
-tokio::task_local! {
-    /// The connection that this task serves. Every wire's logins run in that task.
-    static CONNECTION: crate::link::Probe;
-}
-
-/// Whether this task serves a connection whose client has closed its end.
-#[cfg(feature = "secure")]
-pub(crate) fn client_has_hung_up() -> bool {
-    CONNECTION.try_with(crate::link::Probe::has_hung_up).unwrap_or(false)
-}
-
 type Serve = dyn Fn(Accepted) -> Pin<Box<dyn Future<Output = ()>>> + Send + Sync;
 
 /// Gives one protocol's connections to the workers, within the limit. Clones are the same acceptor.
@@ -137,32 +125,37 @@ impl Acceptor {
         };
         let acceptor = self.clone();
         self.shell.spawn(async move || {
-            let accepted = acceptor.adopt(socket, client).ok();
-            #[cfg(feature = "secure")]
-            let accepted = match accepted {
-                Some(accepted) if acceptor.starts_tls && peer.is_some() => Box::pin(acceptor.secure(accepted)).await,
-                plain => plain,
-            };
-            if let Some(accepted) = accepted {
-                acceptor.serve(accepted).await;
+            if let Ok(accepted) = acceptor.adopt(socket, client) {
+                cfg_select! {
+                    feature = "secure" => {
+                        let starts_tls = acceptor.starts_tls && peer.is_some();
+                        crate::current::scope(accepted.link.probe(), acceptor.secure_and_serve(accepted, starts_tls)).await
+                    }
+                    _ => acceptor.serve(accepted).await,
+                }
             }
             drop(permit);
         });
         Ok(())
     }
 
-    /// Serves a connection for as long as its address, and its certificate if that names a user, are let in.
+    /// Serves a connection for as long as its address and its certificate are let in.
     async fn serve(&self, mut accepted: Accepted) {
         let (access, client, has_login) = (self.shell.access(), accepted.client, self.has_login);
-        let proof = cfg_select! {
-            feature = "secure" => accepted.user.as_deref().and_then(|user| access.proof_by_certificate(user)),
-            _ => None,
+        let (proof, is_trusted) = cfg_select! {
+            feature = "secure" => (
+                accepted.user.as_deref().and_then(|user| access.proof_by_certificate(user)),
+                crate::current::certificate_check(),
+            ),
+            _ => (None, |_: &crate::Access| true),
         };
         let login = accepted.user.as_ref().map(|_| Login { location: client, proof });
         let (revoke, mut revoked) = oneshot::channel();
         let revoke = Mutex::new(Some(revoke));
         let _watch = access.watch(move |access| {
-            let holds = access.admits(client, has_login) && login.as_ref().is_none_or(|login| access.upholds(login));
+            let holds = access.admits(client, has_login)
+                && is_trusted(access)
+                && login.as_ref().is_none_or(|login| access.upholds(login));
             if let Some(revoke) = revoke.lock().take_if(|_| !holds) {
                 access.complaints.warn(format_args!("closed a connection from {client}, which is no longer let in"));
                 let _ = revoke.send(());
@@ -173,23 +166,23 @@ impl Acceptor {
             Poll::Ready(_) => Poll::Ready(Closing::Revoked),
             Poll::Pending => stopping.as_mut().poll(context),
         }));
-        cfg_select! {
-            feature = "secure" => CONNECTION.scope(accepted.link.probe(), (self.serve)(accepted)).await,
-            _ => (self.serve)(accepted).await,
-        }
+        (self.serve)(accepted).await;
     }
 
     #[cfg(feature = "secure")]
-    async fn secure(&self, mut accepted: Accepted) -> Option<Accepted> {
-        match self.shell.access().accept_tls(&mut accepted.link).await {
-            Ok(user) => Some(Accepted { user, ..accepted }),
-            // A health check connects and leaves.
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => None,
-            Err(error) => {
-                self.shell.access().complaints.warn(format_args!("refused a client at {}: {error}", accepted.client));
-                None
-            }
+    async fn secure_and_serve(&self, mut accepted: Accepted, starts_tls: bool) {
+        let access = self.shell.access();
+        if starts_tls {
+            accepted.user = match Box::pin(access.accept_tls(&mut accepted.link)).await {
+                Ok(user) => user,
+                // A health check connects and leaves.
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return,
+                Err(error) => {
+                    return access.complaints.warn(format_args!("refused a client at {}: {error}", accepted.client));
+                }
+            };
         }
+        self.serve(accepted).await;
     }
 
     fn adopt(&self, socket: Socket, client: Option<Location>) -> io::Result<Accepted> {

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use bellwire_core::{DropReason, Identity, Location, Subscriber};
+use bellwire_core::{Identity, Location};
 use parking_lot::Mutex;
 
 use crate::{Access, User};
@@ -112,14 +112,16 @@ impl Access {
         Watch { watchers: self.watchers.clone(), id }
     }
 
-    /// Closes `subscriber`, as denied, once `login` would no longer be let in.
-    pub fn close_when_revoked(&self, login: Login, subscriber: Subscriber) -> Watch {
+    /// Closes `subscriber`, as denied, once `login` or the current connection's certificate would no longer be let in.
+    #[cfg(feature = "secure")]
+    pub fn close_when_revoked(&self, login: Login, subscriber: bellwire_core::Subscriber) -> Watch {
+        let is_trusted = crate::current::certificate_check();
         self.watch(move |access| {
-            if !access.upholds(&login) {
+            if !access.upholds(&login) || !is_trusted(access) {
                 access
                     .complaints
                     .warn(format_args!("{}: closed, since its login no longer holds", subscriber.options().name));
-                subscriber.close(DropReason::Denied);
+                subscriber.close(bellwire_core::DropReason::Denied);
             }
         })
     }

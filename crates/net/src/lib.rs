@@ -10,6 +10,8 @@ mod access;
 #[cfg(feature = "secure")]
 mod cipher;
 mod complaints;
+#[cfg(feature = "secure")]
+mod current;
 mod dial;
 mod endpoint;
 mod grant;

@@ -242,8 +242,9 @@ impl Link {
         cipher.as_mut().map_or(Poll::Ready(Ok(())), |cipher| cipher.poll_handshake(context, stream))
     }
 
-    pub(crate) fn peer_certificate(&self) -> Option<rustls::pki_types::CertificateDer<'static>> {
-        self.socket.borrow().cipher.as_ref()?.connection.peer_certificates()?.first().cloned()
+    pub(crate) fn peer_certificates(&self) -> Vec<rustls::pki_types::CertificateDer<'static>> {
+        let socket = self.socket.borrow();
+        socket.cipher.as_ref().and_then(|cipher| cipher.connection.peer_certificates()).unwrap_or_default().into()
     }
 }
 
@@ -331,7 +332,14 @@ impl Socket {
                 let parts = [IoSlice::new(head), IoSlice::new(tail)];
                 cfg_select! {
                     feature = "secure" => match &mut self.cipher {
-                        Some(cipher) => cipher.poll_write(context, &mut self.stream, &parts),
+                        Some(cipher) => {
+                            let written = cipher.poll_write(context, &mut self.stream, &parts);
+                            if written.is_pending() {
+                                // The outbox polls this socket too, and must leave it with this task's waker.
+                                self.owner = Some(context.waker().clone());
+                            }
+                            written
+                        }
                         None => self.stream.poll_write(context, &parts),
                     },
                     _ => self.stream.poll_write(context, &parts),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use ring::digest::{SHA256, digest};
+use aws_lc_rs::digest::{SHA256, digest};
 
 use crate::{Access, Proof, Turn, User};
 

@@ -172,6 +172,7 @@ impl Watch {
         all.sort_by_cached_key(|(subscriber, stats)| {
             Reverse((
                 stats.blocking > 0 && !lag(subscriber).is_zero(),
+                subscriber.failure().is_some() || !subscriber.suspended().is_empty(),
                 lag(subscriber).as_secs(),
                 stats.dropped.total() > 0,
                 stats.matched > 0,
@@ -184,15 +185,7 @@ impl Watch {
             Value::fields([
                 ("name", (*stats.name).into()),
                 ("protocol", (*options.protocol).into()),
-                (
-                    "user",
-                    options
-                        .identity
-                        .user
-                        .as_deref()
-                        .filter(|_| !options.identity.is_broker())
-                        .map_or(Value::Null, Value::from),
-                ),
+                ("user", options.identity.user.as_deref().map_or(Value::Null, Value::from)),
                 ("address", subscriber.address().map_or(Value::Null, |address| (*address).into())),
                 ("failure", subscriber.failure().map_or(Value::Null, |cause| (*cause).into())),
                 ("active", (stats.status == Status::Active).into()),

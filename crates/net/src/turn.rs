@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::acceptor::client_has_hung_up;
+use crate::current::client_has_hung_up;
 
 /// A flood of logins takes two cores at most, and waits within the limit on connections.
 static CORES: Semaphore = Semaphore::const_new(2);

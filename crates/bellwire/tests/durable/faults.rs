@@ -105,9 +105,10 @@ fn a_full_file_system_refuses_durable_events_keeps_the_old_ones_and_recovers() {
     let stored = (0..).take_while(|&number| publish(&publisher, number).is_ok()).count();
     assert!((200..420).contains(&stored), "{stored}");
     let large = "x".repeat(1 << 20);
-    assert_eq!(
-        exchange(&server, &format!("PUB a {}\r\n{large}\r\n", large.len())),
-        "-ERR 'Not Stored: the disk is full'\r\n"
+    let told = exchange(&server, &format!("PUB a {}\r\n{large}\r\n", large.len()));
+    assert!(
+        told.starts_with("INFO {") && told.ends_with("\"bellwire_error\":\"Not Stored: the disk is full\"}\r\n"),
+        "{told}"
     );
     let told = exchange(&server, &format!("SUB me 1\r\nPUB a me {}\r\n{large}\r\n", large.len()));
     assert!(told.contains("Bellwire-Error: not stored: the disk is full\r\n") && told.ends_with("PONG\r\n"), "{told}");

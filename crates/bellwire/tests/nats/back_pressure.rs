@@ -9,6 +9,9 @@ use bellwire::{Overflow, QueueLimits};
 
 use super::*;
 
+/// The end of the `INFO` that a stalled subscriber is sent last.
+const SLOW_CONSUMER: &str = r#""bellwire_error":"Slow Consumer"}"#;
+
 const SIZE: usize = 4000;
 
 fn small_queues(stall_timeout: Option<Duration>) -> Broker {
@@ -86,7 +89,7 @@ fn a_stalled_subscriber_is_cut_told_why_and_its_losses_are_counted() {
     expect_numbers(&mut healthy, 0..20_000);
     thread::sleep(Duration::from_millis(1500));
     let got: Vec<_> = std::iter::from_fn(|| stalled.next()).collect();
-    assert_eq!(got.last().unwrap(), "-ERR 'Slow Consumer'");
+    assert!(got.last().unwrap().ends_with(SLOW_CONSUMER));
     let stats = its.stats();
     assert_eq!(
         (stats.status, stats.matched),
@@ -113,7 +116,7 @@ fn a_client_that_only_writes_to_itself_is_cut_and_not_left_hanging() {
     let broker = small_queues(Some(Duration::from_millis(300)));
     let mut client = Raw::connect(&broker, "SUB a 1\r\n");
     flood(&client, "a", 25_000).join().unwrap();
-    assert_eq!(std::iter::from_fn(|| client.next()).last().unwrap(), "-ERR 'Slow Consumer'");
+    assert!(std::iter::from_fn(|| client.next()).last().unwrap().ends_with(SLOW_CONSUMER));
 }
 
 #[test]

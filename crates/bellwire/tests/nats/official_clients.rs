@@ -38,6 +38,33 @@ fn python() {
 }
 
 #[test]
+fn python_connects_again_after_trouble_that_may_pass_and_hears_of_a_coming_stop() {
+    let directory = tempfile::tempdir().unwrap();
+    let broker = start_with(|config| {
+        (config.nats.queue.bytes, config.nats.stall_timeout) = (1 << 20, Some(QUIET));
+        config.store.set_directory(directory.path());
+        config.store.disk_limit = 10;
+    });
+    let mut python = Command::new(installed("python/bin/python"));
+    let mut python =
+        Process::start(python.arg(interop("nats/troubles.py")).arg(format!("nats://{}", address(&broker))));
+    assert_eq!(python.stdout.next(), "subscribed");
+    let publisher = client(&broker);
+    while broker.hub().dropped().get(DropReason::Stalled) == 0 {
+        publisher.publish("flood", &vec![0; 100_000]).unwrap();
+        publisher.flush(PATIENCE).unwrap();
+    }
+    python.child.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
+    assert_eq!(python.stdout.next(), "back after being slow");
+    assert_eq!(python.stdout.next(), "back after a publish that was not stored, and not acknowledged");
+
+    broker.hub().announce_stop();
+    assert_eq!(python.stdout.next(), "warned of the stop");
+    assert_eq!(TcpStream::connect(address(&broker)).unwrap().read(&mut [0]).unwrap(), 0);
+    assert!(python.wait().success());
+}
+
+#[test]
 fn node() {
     passes_every_step(|| {
         let mut node = Command::new("node");

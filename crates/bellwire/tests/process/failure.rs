@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use bellwire::core::{Call, CallbackDriver, Identity, Parcel, Refusal, StorageError};
+use bellwire::core::{Call, CallbackDriver, Identity, Parcel, StorageError};
 use bellwire::store::{Directory, Disk, DiskFile, Interest, Named, Profile};
 use bellwire::{Broker, Config, Error, HostPort, QueueLimits, SubscriberOptions, Value};
 
@@ -127,7 +127,7 @@ fn a_task_that_panics_fails_the_broker_and_ends_every_wait() {
     let cause = "a task panicked: the driver is broken";
     assert!(matches!(receiving.join().unwrap(), Error::Failed(said) if said == cause));
     assert_eq!(broker.hub().failure(), Some(cause));
-    assert!(broker.publisher().publish("later", "").is_err());
+    assert!(matches!(broker.publisher().publish("later", ""), Err(Error::Failed(said)) if said == cause));
 
     let (mut http, mut answer) = (TcpStream::connect(broker.http().address().unwrap().to_string()).unwrap(), [0; 12]);
     http.write_all(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
@@ -145,10 +145,7 @@ fn a_writer_that_panics_fails_the_broker_and_its_commits_and_loses_nothing_that_
     broker.publisher().publish("orders", "kept").unwrap();
     is_broken.store(true, Relaxed);
     let refusal = broker.publisher().publish("orders", "refused").unwrap_err();
-    assert!(
-        matches!(refusal, Error::Publish(Refusal::NotStored(StorageError::Failed) | Refusal::Stopping)),
-        "{refusal}"
-    );
+    assert!(matches!(refusal, Error::Failed(_)), "{refusal}");
     assert_eq!(broker.hub().failure(), Some("the store's writer panicked: the disk is broken"));
     assert_eq!(pollster::block_on(broker.store().sync(&named)), Err(StorageError::Failed));
     broker.stop();

@@ -78,7 +78,7 @@ fn publishing_and_subscribing_are_refused_on_every_wire_beyond_ones_rights() {
         assert!(session.ask(method, &blaster::key("shut"), "").expect_err(method).contains("notAuthorized"));
     }
 
-    assert!(supply(omniorb(&site.channel(), ""), "enum").iter().all(|(_, outcome)| outcome.contains("NO_PERMISSION")));
+    assert!(failure_of(omniorb(&site.channel(), "").args(["supply", "enum"])).contains("NO_PERMISSION"));
     assert!(failure_of(omniorb(&site.channel(), "").arg("consume")).contains("NO_PERMISSION"));
     site.emit("Shut");
     site.process.stderr.find("guests may not publish Shut");
@@ -258,4 +258,82 @@ fn a_mistake_in_a_secret_is_not_repeated_in_the_log() {
         let said = failure_of(bellwire().arg("check").arg(site.directory.path().join("s.toml")));
         assert!(said.contains("s.toml:1:") && !said.contains("hunter2"), "{said}");
     }
+}
+
+#[test]
+fn no_empty_secret_logs_in() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("s.toml");
+    std::fs::write(&path, format!("users.ann.token = '{}'", bellwire_net::hash_token(""))).unwrap();
+    assert!(failure_of(bellwire().arg("check").arg(path)).contains("the hash of an empty text"));
+
+    // bcrypt's hash of the empty password.
+    let site = Site::start("users.ann.password = '$2a$06$DCq7YPn5Rq63x1Lad4cll.TV4S6ytwfsfvkgY8jIucDrjc8deX1s.'");
+    assert!(xmlblaster(&site, "ann", "").is_err());
+    for authorization in ["Basic YW5uOg==", "Bearer ", "Bearer"] {
+        assert_eq!(site.ask("GET /events/a", &format!("Authorization: {authorization}\r\n"), "").0, 401);
+    }
+}
+
+#[test]
+fn a_refusal_is_logged_without_an_inboxs_name_and_a_health_check_is_not() {
+    let site = Site::start(&user("ann", &[], &[]));
+    for _ in 0..3 {
+        TcpStream::connect(&site.nats).unwrap().read_exact(&mut [0; 4]).unwrap();
+    }
+    as_user(&site, "ann", "PUB payroll 0\r\n\r\nPUB _INBOX.secret.to.a 0\r\n\r\n");
+    assert!(site.process.stderr.next().ends_with("refused: user ann at 127.0.0.1 may not publish on payroll"));
+    assert!(site.process.stderr.next().ends_with("may not publish on _INBOX.…"));
+}
+
+#[test]
+fn logins_that_were_abandoned_do_not_queue_ahead_of_a_good_one_on_any_wire() {
+    const EACH: usize = 100;
+    let site = Site::start(&format!("users.ann.password = '{}'", bellwire_net::hash_password("right").unwrap()));
+    for number in 0..EACH {
+        let mut nats = TcpStream::connect(&site.nats).unwrap();
+        nats.read_exact(&mut [0; 4]).unwrap();
+        write!(nats, "CONNECT {{\"user\":\"ann\",\"pass\":\"{number}\"}}\r\n").unwrap();
+        nats.shutdown(std::net::Shutdown::Write).unwrap();
+        let basic = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, format!("ann:{number}"));
+        site.send("GET /status", &format!("Authorization: Basic {basic}\r\n"));
+        let security = format!("<securityService><user>ann</user><passwd>{number}</passwd></securityService>");
+        blaster::Client::open(&site.socket).send("connect", &[blaster::message("", "", &security)]);
+    }
+    // This one has hung up too, and can still read. It is behind all the others, so it must be answered last.
+    let mut last = TcpStream::connect(&site.nats).unwrap();
+    last.write_all(b"CONNECT {\"user\":\"ann\",\"pass\":\"wrong\"}\r\n").unwrap();
+    last.shutdown(std::net::Shutdown::Write).unwrap();
+    let mut last = BufReader::new(last);
+    last.read_line(&mut String::new()).unwrap();
+
+    assert_eq!(nats(&site.nats, r#","user":"ann","pass":"right""#, ""), "");
+    last.get_ref().set_nonblocking(true).unwrap();
+    assert_eq!(last.fill_buf().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+}
+
+#[test]
+fn a_script_that_sends_its_login_and_its_event_and_hangs_up_is_still_served() {
+    let password = bellwire_net::hash_password("right").unwrap();
+    let site =
+        Site::start(&format!("{}[users.ann]\npassword = '{password}'\npublish = ['a']", user("eye", &[], &["a"])));
+    let (onlooker, mut script) = (subscribed(site.client("eye-token@"), "a"), TcpStream::connect(&site.nats).unwrap());
+    script.write_all(b"CONNECT {\"user\":\"ann\",\"pass\":\"right\"}\r\nPUB a 2\r\nhi\r\n").unwrap();
+    script.shutdown(std::net::Shutdown::Write).unwrap();
+    assert_eq!(next(&onlooker), "a hi");
+}
+
+#[test]
+fn a_publisher_cannot_forge_the_headers_by_which_the_broker_speaks_to_a_durable_subscriber() {
+    let site = Site::start("");
+    let reader = site.client("");
+    reader.request("$BW.durable.open.N", r#"{"subscriptions":["a"]}"#, PATIENCE).unwrap();
+    reader.attach_durable("N").unwrap();
+    let forged = "Bellwire-Reply-To: $BW.durable.delete.N\r\nBellwire-Error: gone\r\nBellwire-Redelivered: 1\r\n";
+    site.ask("POST /events/a", &format!("{forged}Bellwire-Subscriptions: 9\r\nBellwire-Tag: 5\r\n"), "x");
+    let message = reader.receive(PATIENCE).unwrap();
+    for name in ["Bellwire-Reply-To", "Bellwire-Error", "Bellwire-Redelivered", "Bellwire-Subscriptions"] {
+        assert_eq!(message.header(name), None, "{name}");
+    }
+    assert_eq!(message.header("Bellwire-Tag").unwrap(), "5");
 }

@@ -14,6 +14,7 @@ mod http;
 mod limits;
 mod manual;
 mod permissions;
+mod revocation;
 mod status;
 #[path = "../support/mod.rs"]
 mod support;

@@ -139,13 +139,20 @@ fn every_command_runs() {
 }
 
 #[test]
-fn every_example_of_settings_is_valid() {
+fn every_example_of_settings_is_valid_but_only_with_secrets_of_ones_own() {
+    let made = output_of(bellwire().arg("token"));
+    let (secret, hash) = (made.lines().next().unwrap(), made.split('"').nth(1).unwrap());
     let (directory, pages) = (furnished(), pages());
     let examples: Vec<_> =
         pages.iter().flat_map(|page| page.split("```")).filter_map(|part| part.strip_prefix("toml")).collect();
     assert!(examples.len() > 5);
     for example in examples {
-        std::fs::write(directory.path().join("s.toml"), example).unwrap();
-        assert!(output_of(bellwire().args(["check", "s.toml"]).current_dir(&directory)).contains("is valid"));
+        let is_valid = |settings: &str| {
+            std::fs::write(directory.path().join("s.toml"), settings).unwrap();
+            bellwire().args(["check", "s.toml"]).current_dir(&directory).output().unwrap().status.success()
+        };
+        let has_secret = ["token =", "password =", "secret ="].iter().any(|key| example.contains(key));
+        assert_eq!(is_valid(example), !has_secret, "{example}");
+        assert!(is_valid(&example.replace("sha256:...", hash).replace("YOUR-SECRET", secret)), "{example}");
     }
 }

@@ -123,3 +123,35 @@ fn a_client_that_asks_for_tls_does_not_go_on_without_it() {
     let said = failure_of(bellwire().args(["pub", "a", "x", "--server", &format!("tls://ann:secret@{}", site.nats)]));
     assert!(said.contains("does not offer TLS") && !said.contains("secret"), "{said}");
 }
+
+#[test]
+fn a_reload_closes_the_clients_whose_certificates_would_no_longer_be_let_in() {
+    let settings = |authorities: &str, name: &str| {
+        format!(
+            "{IDENTITY}client_ca = '{authorities}'\n[users.ann]\ncertificate = '{name}'\npublish = ['a']\nsubscribe = ['a']\n"
+        )
+    };
+    for (authorities, name) in [("other.pem", "ann"), ("both.pem", "somebody")] {
+        let directory = certified(&["broker", "ann"]);
+        certify(directory.path(), "other", None);
+        shell(&directory, "cat ca.pem other.pem > both.pem");
+        let site = Site::start_in(directory, &settings("ca.pem", "ann"));
+        let files = "--ca ca.pem --certificate ann.pem --key ann.key";
+        let subscriber = Process::start(
+            bellwire().args(["sub", "a", "--server", &site.nats]).args(files.split(' ')).current_dir(&site.directory),
+        );
+        subscriber.stderr.find("listening");
+        let mut curl = Command::new("curl");
+        curl.args("-sN --cacert ca.pem --cert ann.pem --key ann.key".split(' '))
+            .arg(format!("https://{}/events/a", site.http));
+        let stream = Process::start(curl.current_dir(&site.directory));
+        stream.stdout.find(":");
+
+        site.reload(&settings("both.pem", "ann"));
+        output_of(&mut publish(&site, files));
+        assert!(subscriber.stdout.next().contains("x") && stream.stdout.find("data:").contains("x"));
+        site.reload(&settings(authorities, name));
+        subscriber.stderr.find("Authorization Violation");
+        stream.stdout.find("event: denied");
+    }
+}

@@ -15,6 +15,9 @@ use crate::proxy::Proxy;
 use crate::supplier::{self, Supplier};
 use crate::{federation, push};
 
+/// A supplier that has lost its right is looked at again no more often than this, since each refusal is logged.
+const PERMISSION_RETRY_MIN: std::time::Duration = std::time::Duration::from_secs(1);
+
 pub(crate) fn start_pulling(proxy: &Arc<Proxy>, peer: &ObjectRef, caller: &Identity) -> Result<Supplier, Exception> {
     proxy.callable_address(peer, caller)?;
     let (pulling, mut stopped) = oneshot::channel();
@@ -83,7 +86,13 @@ async fn pull_until_gone(proxy: &Proxy, peer: ObjectRef, caller: &Identity) -> S
     let mut client = proxy.client(peer, caller.location);
     client.set_reply_limit(channel.orb().options().message_bytes_max);
     let (mut waits, mut failing_since, mut has_warned) = (true, None, false);
+    let shell = channel.orb().shell();
     loop {
+        // An event that is pulled and may not be published would be lost, so it stays with the supplier.
+        if !shell.access().admits(caller.location, false) || channel.permit(proxy.role, caller).is_err() {
+            tokio::time::sleep(channel.options().pull_retry.max(PERMISSION_RETRY_MIN)).await;
+            continue;
+        }
         let pull = Pull { proxy, caller, waits, federated, taken: Cell::default() };
         match client.call(if waits { "pull" } else { "try_pull" }, &pull).await {
             Ok(()) => {

@@ -36,7 +36,7 @@ impl Hub {
 
     /// Whether `who` may use or change something that `owner` made, such as a durable subscriber or a session.
     pub fn may_act_for(&self, who: &Identity, owner: &Identity) -> bool {
-        let is_owner = who.is_broker() == owner.is_broker() && (who.is_broker() || who.user == owner.user);
+        let is_owner = who.user == owner.user && who.is_broker() == owner.is_broker();
         is_owner || self.allows(who, Action::Publish, [ADMIN_SUBJECT.as_bytes()])
     }
 

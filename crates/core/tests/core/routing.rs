@@ -162,3 +162,34 @@ fn a_queue_rule_limits_its_own_subjects_and_the_gap_is_reported() {
     assert!(inbox.poll_take(&mut context(), EVERYTHING).is_ready());
     assert_eq!(inbox.parcel().iter().map(|delivery| delivery.missed()).collect::<Vec<_>>(), [0, 0, 3, 0, 0]);
 }
+
+#[test]
+fn a_routes_wildcard_never_stands_for_an_inbox_or_leads_to_the_brokers_own_subjects() {
+    let (hub, channel) =
+        routed(&[("*.reading", "archive.*", ""), ("in.>", ">", ""), ("_INBOX.meant.*", "named.*", "")]);
+    let mut onlooker = subscribe(&hub, ">", QueueLimits::default());
+    let published = ["lab.reading", "_INBOX.reading", "in.a", "in.$BW.dead.a", "in._INBOX.k.to.a", "_INBOX.meant.1"];
+    for subject in published {
+        assert!(accepted(&channel, subject, ""));
+    }
+    let copies: Vec<_> =
+        subjects(&mut onlooker).into_iter().filter(|subject| !published.contains(&&**subject)).collect();
+    assert_eq!(copies, ["archive.lab", "a", "named.1"]);
+}
+
+#[test]
+fn an_event_that_a_filter_cannot_decide_is_a_counted_drop_unless_another_member_of_its_group_takes_it() {
+    let (hub, channel) = routed(&[("routed", "copy", "n > 0")]);
+    let mut letters = subscribe(&hub, "$BW.dead.>", QueueLimits::default());
+    let mut members = [("", "n > 0"), ("g", "n > 0"), ("g", "")].map(|(group, only)| member(&hub, "a", group, only));
+    let too_deep = "[".repeat(10_000);
+    for (subject, body) in [("a", &*too_deep), ("a", r#"{"n":1}"#), ("routed", &too_deep)] {
+        assert!(accepted(&channel, subject, body));
+    }
+    let stats = members.each_ref().map(|member| member.subscriber().stats());
+    assert_eq!(stats.each_ref().map(|stats| stats.dropped.get(DropReason::Undecided)), [1, 0, 0]);
+    assert_eq!((stats[0].matched, stats[1].matched + stats[2].matched), (2, 2));
+    assert_eq!(bodies(&mut members[0]), [r#"{"n":1}"#]);
+    assert_eq!(subjects(&mut letters), ["$BW.dead.a", "$BW.dead.routed"]);
+    assert_eq!(hub.dropped().get(DropReason::Undecided), 2);
+}

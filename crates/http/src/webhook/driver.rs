@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 
+use aws_lc_rs::hmac;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bellwire_core::{Call, CallbackDriver, Delivery, Hub, Outcome, Parcel};
 use bellwire_net::http::Client;
-use ring::hmac;
 
 use super::Headers;
 use crate::cloudevents::{self, Outgoing};

@@ -125,7 +125,7 @@ impl Webhooks {
             kind: KIND.into(),
             name: webhook.name.clone(),
             label: format!("webhook {}", webhook.name),
-            identity: Identity::broker(),
+            identity: Identity::default(),
             limits: QueueLimits { events: None, bytes, overflow: Overflow::Reject },
             stored,
         };

@@ -5,17 +5,18 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use aws_lc_rs::hmac;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bellwire_core::Spread;
 use bellwire_net::http::Target;
 use bellwire_net::http::header::{HeaderName, HeaderValue};
 use bellwire_store::Interest;
-use ring::hmac;
 
 use crate::publish::is_of_event;
 
 const SECRET_BYTES_MIN: usize = 16;
-/// An earlier manual printed this, so anybody could sign with it.
+const HOW_TO_MAKE_A_SECRET: &str = "make one with `bellwire token`, and take its first line";
+/// An earlier manual printed this, so anybody could sign with it. It will do only for a trial on this machine.
 const PUBLISHED_SECRET: &str = "MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw";
 /// Besides the event's own headers, these are the broker's: they sign the call, or manage the connection.
 const RESERVED_HEADERS: [&str; 13] = [
@@ -94,6 +95,9 @@ impl Webhook {
         if self.headers.0.contains_key("authorization") && targets.iter().any(Target::has_credentials) {
             return Err("give credentials in the URL or in an Authorization header, and not in both".into());
         }
+        if PUBLISHED_SECRET.parse().as_ref() == Ok(&self.secret) && !targets.iter().all(Target::is_loopback) {
+            return Err(format!("the secret for these URLs is a published example; {HOW_TO_MAKE_A_SECRET}"));
+        }
         Ok(targets)
     }
 }
@@ -112,14 +116,9 @@ impl FromStr for Secret {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        const HOW: &str = "make one with `bellwire token`, and take its first line";
-        let encoded = text.strip_prefix("whsec_").unwrap_or(text);
-        if encoded == PUBLISHED_SECRET {
-            return Err(format!("this secret is a published example; {HOW}"));
-        }
-        match BASE64_STANDARD.decode(encoded) {
+        match BASE64_STANDARD.decode(text.strip_prefix("whsec_").unwrap_or(text)) {
             Ok(key) if key.len() >= SECRET_BYTES_MIN => Ok(Self(key)),
-            _ => Err(format!("expected at least {SECRET_BYTES_MIN} bytes in base64; {HOW}")),
+            _ => Err(format!("expected at least {SECRET_BYTES_MIN} bytes in base64; {HOW_TO_MAKE_A_SECRET}")),
         }
     }
 }

@@ -64,7 +64,7 @@ pub(super) fn run(
         match received {
             Ok(_) => {}
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return,
-            Err(error) => return log::error!("the LWES listener has failed: {error}"),
+            Err(error) => return shell.hub().fail(format!("the LWES listener cannot receive: {error}")),
         }
     }
 }

@@ -96,7 +96,13 @@ impl LwesService {
             let shell = shell.clone();
             tasks.push(Box::new(move || inbound::run(&shell, listener, &channel, options.esf.as_deref(), own_senders)));
         }
-        let spawn = |task| std::thread::Builder::new().name("bellwire-lwes".into()).spawn(task);
+        let spawn = |task| {
+            let hub = hub.clone();
+            let supervised = move || {
+                hub.catch_panic("an LWES thread", task);
+            };
+            std::thread::Builder::new().name("bellwire-lwes".into()).spawn(supervised)
+        };
         Ok(Self { listening, threads: tasks.into_iter().map(spawn).collect::<io::Result<_>>()? })
     }
 

@@ -233,7 +233,8 @@ impl Session<'_> {
                         *batch = Batch::with_capacity(link.input().len() / length, link.input().len());
                     }
                     let sent = Event {
-                        reply: frame.reply,
+                        // An answer there could never reach the asker, and would be a command in the answerer's name.
+                        reply: if is_brokers_own(frame.reply) { b"" } else { frame.reply },
                         headers: headers::to_core(frame.headers, &mut scratch),
                         ..Event::new(frame.subject, frame.body)
                     };

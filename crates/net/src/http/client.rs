@@ -101,7 +101,11 @@ impl Client {
     async fn send(&mut self, request: Request) -> Result<(Connection, hyper::Response<Incoming>), String> {
         let kept = match self.kept.take() {
             Some(Kept::Idle(connection)) => Some(connection),
-            Some(Kept::Finishing(task)) => task.await.ok().flatten(),
+            Some(Kept::Finishing(task)) => match task.await.map_err(|error| error.try_into_panic()) {
+                Ok(connection) => connection,
+                Err(Ok(panic)) => std::panic::resume_unwind(panic),
+                Err(Err(_cancelled)) => None,
+            },
             None => None,
         };
         if let Some(mut connection) = kept.and_then(Connection::if_reusable) {

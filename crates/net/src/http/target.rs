@@ -22,6 +22,12 @@ pub struct Target {
 }
 
 impl Target {
+    /// Whether its host is `localhost` or a loopback address.
+    pub fn is_loopback(&self) -> bool {
+        let host = self.endpoint.as_tcp().map_or("", |address| &address.host);
+        host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
+    }
+
     /// Whether it has a user or a password, which are sent as Basic authentication.
     pub fn has_credentials(&self) -> bool {
         self.authorization.is_some()

@@ -15,8 +15,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{fmt, io};
 
-use rustls::pki_types::ServerName;
-use rustls::server::ParsedCertificate;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{NoClientAuth, ParsedCertificate};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ClientConnection, Connection, ServerConfig, ServerConnection};
 
@@ -93,17 +94,20 @@ impl TlsOptions {
         self.identity.as_ref().map(|(chain, key)| identity::load(chain, key).map(Arc::new)).transpose()
     }
 
-    fn server_config(&self, identity: Arc<CertifiedKey>) -> io::Result<Arc<ServerConfig>> {
-        let builder = ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .map_err(io::Error::other)?;
-        let builder = match &self.client_authorities {
-            Some(path) => builder
-                .with_client_cert_verifier(Arc::new(ClientVerifier::new(Trust::read(path)?, self.client_optional))),
-            None => builder.with_no_client_auth(),
-        };
-        Ok(Arc::new(builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))))
+    fn client_verifier(&self) -> io::Result<Arc<dyn ClientCertVerifier>> {
+        Ok(match &self.client_authorities {
+            Some(path) => Arc::new(ClientVerifier::new(Trust::read(path)?, self.client_optional)),
+            None => Arc::new(NoClientAuth),
+        })
     }
+}
+
+fn server_config(identity: Arc<CertifiedKey>, clients: Arc<dyn ClientCertVerifier>) -> io::Result<Arc<ServerConfig>> {
+    let builder = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)?;
+    let builder = builder.with_client_cert_verifier(clients);
+    Ok(Arc::new(builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))))
 }
 
 fn client_config(trust: Trust, identity: Option<Arc<CertifiedKey>>) -> Result<Arc<ClientConfig>, rustls::Error> {
@@ -118,6 +122,7 @@ fn client_config(trust: Trust, identity: Option<Arc<CertifiedKey>>) -> Result<Ar
 pub(crate) struct Configs {
     identity: Option<Arc<CertifiedKey>>,
     server: Option<Arc<ServerConfig>>,
+    client_verifier: Arc<dyn ClientCertVerifier>,
     /// The system's authorities take time and memory, so they are read only when they are needed.
     client: OnceLock<Result<Arc<ClientConfig>, rustls::Error>>,
 }
@@ -125,7 +130,8 @@ pub(crate) struct Configs {
 impl Configs {
     pub(crate) fn load(options: &TlsOptions) -> io::Result<Self> {
         let identity = options.load_identity()?;
-        let server = identity.clone().map(|identity| options.server_config(identity)).transpose()?;
+        let client_verifier = options.client_verifier()?;
+        let server = identity.clone().map(|identity| server_config(identity, client_verifier.clone())).transpose()?;
         let client = match &options.authorities {
             Some(path) => OnceLock::from(client_config(Trust::read(path)?, identity.clone())),
             None => OnceLock::new(),
@@ -133,12 +139,18 @@ impl Configs {
         if let (Some(identity), Some((chain, key))) = (&identity, &options.identity) {
             identity::warn_of_faults(identity, chain, key);
         }
-        Ok(Self { identity, server, client })
+        Ok(Self { identity, server, client_verifier, client })
     }
 
     fn client(&self) -> Result<Arc<ClientConfig>, rustls::Error> {
         self.client.get_or_init(|| client_config(Trust::of_system(), self.identity.clone())).clone()
     }
+}
+
+/// What a client showed in its handshake, which may be nothing.
+pub(crate) struct ClientCertificates {
+    chain: Vec<CertificateDer<'static>>,
+    verified_by: Arc<dyn ClientCertVerifier>,
 }
 
 async fn shake_hands(link: &mut Link, connection: Result<impl Into<Connection>, rustls::Error>) -> io::Result<()> {
@@ -157,13 +169,29 @@ impl Access {
         let rules = self.rules();
         let connection = ServerConnection::new(rules.tls.server.clone().ok_or(io::ErrorKind::Unsupported)?);
         shake_hands(link, connection).await.map_err(|error| Failure::explain(error, &rules.options.tls, None))?;
-        let Some(shown) = link.peer_certificate() else { return Ok(None) };
+        let chain = link.peer_certificates();
+        let shown = chain.first().cloned();
+        crate::current::note_client_certificates(ClientCertificates {
+            chain,
+            verified_by: rules.tls.client_verifier.clone(),
+        });
+        let Some(shown) = shown else { return Ok(None) };
         let shown = ParsedCertificate::try_from(&shown).map_err(io::Error::other)?;
         let is_for = |name: &str| {
             ServerName::try_from(name).is_ok_and(|name| rustls::client::verify_server_name(&shown, &name).is_ok())
         };
         let user = rules.options.users.iter().find(|(_, user)| user.certificate.as_deref().is_some_and(is_for));
         Ok(user.map(|(name, _)| name.as_str().into()))
+    }
+
+    /// Whether a handshake with these would succeed under the present rules.
+    pub(crate) fn trusts(&self, ClientCertificates { chain, verified_by }: &ClientCertificates) -> bool {
+        let verifier = &self.rules().tls.client_verifier;
+        match chain.split_first() {
+            _ if Arc::ptr_eq(verifier, verified_by) || !verifier.offer_client_auth() => true,
+            Some((own, intermediates)) => verifier.verify_client_cert(own, intermediates, UnixTime::now()).is_ok(),
+            None => !verifier.client_auth_mandatory(),
+        }
     }
 
     /// Starts TLS as a client of `host`.

@@ -26,7 +26,11 @@ pub(crate) fn acceptor(engine: Arc<Engine>) -> Acceptor {
                 Err(refusal) => refusal,
             },
             ("GET", "/callback.wsdl") => http::response(CONTENT_TYPE, WSDL.to_owned()),
-            _ => http::refusal(405, "this is xmlBlaster's XML-RPC listener, which takes a POST"),
+            _ => {
+                let mut refusal = http::refusal(405, "this is xmlBlaster's XML-RPC listener, which takes a POST");
+                refusal.headers_mut().insert(http::header::ALLOW, http::header::HeaderValue::from_static("POST"));
+                refusal
+            }
         }
     })
 }

@@ -91,7 +91,9 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     };
     let reload = |broker: &Broker| match settings(&arguments).and_then(|config| Ok(broker.reload(config)?)) {
         Ok(()) => {
-            log::info!("reloaded the access settings, routes and certificates; the rest take effect at the next start")
+            log::info!(
+                "reloaded the access settings, routes, webhooks and certificates; the rest take effect at the next start"
+            )
         }
         Err(failure) => log::error!("kept the old settings: {failure}"),
     };

@@ -28,6 +28,7 @@ const TABLES: [(&str, &[(&str, &str)]); 4] = [
             ("lag_s", "LAG, S"),
             ("dropped", "DROPPED"),
             ("blocking", "HOLDING UP"),
+            ("suspended", "SUSPENDED"),
             ("failure", "FAILURE"),
         ],
     ),
