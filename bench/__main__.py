@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from pathlib import Path
 
 from bench import aw, channels, corba, crossings, durable, idle, lwes, nats, production, soak, xmlblaster
 from bench.harness import Options
@@ -30,10 +31,17 @@ def main() -> None:
     parser.add_argument("--only", default="", metavar="REGEX", help="the shapes to run")
     parser.add_argument("--brokers", default="", metavar="REGEX", help="the brokers to run")
     parser.add_argument("--minutes", type=float, default=30, help="how long the soak lasts")
+    parser.add_argument("--baseline", type=Path, metavar="PROGRAM", help="another build of Bellwire, as the only peer")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - SUITES.keys():
         parser.error(f"there is no suite called {unknown.pop()}")
-    options = Options(arguments.rounds, re.compile(arguments.only), re.compile(arguments.brokers), arguments.minutes)
+    options = Options(
+        arguments.rounds,
+        re.compile(arguments.only),
+        re.compile(arguments.brokers),
+        arguments.minutes,
+        arguments.baseline,
+    )
     for name in arguments.suites or [name for name in SUITES if name != "soak"]:
         SUITES[name](options)
 

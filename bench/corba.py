@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bench.harness import (
     BELLWIRE,
+    PROGRAM,
     SETTLING_SECONDS,
     TARGET,
     Figures,
@@ -46,7 +47,7 @@ Broker = Callable[[], AbstractContextManager[Channel]]
 
 
 @contextmanager
-def bellwire(program: Path = TARGET / "release/bellwire") -> Iterator[Channel]:
+def bellwire(program: Path = PROGRAM) -> Iterator[Channel]:
     port = free_port()
     with serving([program, "serve", "--corba", f"127.0.0.1:{port}"], port) as pid:
         yield f"corbaloc::127.0.0.1:{port}/EventService", pid

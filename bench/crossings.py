@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from bench import durable, plot
-from bench.harness import BELLWIRE, TARGET, Figures, Options, medians, print_heading, print_row, serving
+from bench.harness import BELLWIRE, PROGRAM, TARGET, Figures, Options, medians, print_heading, print_row, serving
 from bench.wires import CROSSLOAD, NATS_PORT, WAYS_IN, WAYS_OUT, Wire, settings
 
 
@@ -61,7 +61,7 @@ def measure(shape: Shape, way_in: Wire, way_out: Wire, backlog: Path) -> Figures
         if "local" in (way_in.key, way_out.key):
             command += ["-b", str(file)]
         else:
-            stack.enter_context(serving([TARGET / "release/bellwire", "serve", "--config", file], NATS_PORT))
+            stack.enter_context(serving([PROGRAM, "serve", "--config", file], NATS_PORT))
         command += [*(way_out.receiver(target, 1 + index) for index in range(subscribers)), way_in.sender(source, 0)]
         driver = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
         if not (driver.stdout and driver.stdout.readline()):

@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bench import nats
-from bench.harness import BELLWIRE, TARGET, Figures, Options, compare, drive, free_port, memory_kib, serving
+from bench.harness import BELLWIRE, PROGRAM, TARGET, Figures, Options, compare, drive, free_port, memory_kib, serving
 
 # Publishers, each one's window, seconds, the most messages, and their size.
 PUBLISH = {
@@ -38,7 +38,7 @@ class Server:
 
 def servers() -> dict[str, Server]:
     """Releases before 2.10 cannot be told to sync."""
-    found = {BELLWIRE: Server(str(TARGET / "release/bellwire"))}
+    found = {BELLWIRE: Server(str(PROGRAM))}
     for name, command in nats.servers().items():
         if name != BELLWIRE and tuple(map(int, name.split()[1].split(".")[:2])) >= (2, 10):
             found |= {f"{name}, synced": Server(command[0], "always"), f"{name}, unsynced": Server(command[0], '"2m"')}

@@ -9,18 +9,22 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 TARGET = Path(__file__).resolve().parent.parent / "target"
+PROGRAM = TARGET / "release/bellwire"
 BELLWIRE = "Bellwire"
 # The program gives back freed memory three seconds after a backlog.
 SETTLING_SECONDS = 4
 
 Figures = dict[str, float]
 Broker = TypeVar("Broker")
+# What is started wherever a suite names PROGRAM.
+_program = ContextVar("program", default=PROGRAM)
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Options:
     shapes: re.Pattern[str]
     brokers: re.Pattern[str]
     minutes: float
+    baseline: Path | None
 
 
 def free_port() -> int:
@@ -40,6 +45,7 @@ def free_port() -> int:
 @contextmanager
 def serving(command: Sequence[str | Path], port: int) -> Iterator[int]:
     """Runs a broker until the block ends, and gives its process id once it listens on `port`."""
+    command = [_program.get() if word in (PROGRAM, str(PROGRAM)) else word for word in command]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
             deadline = time.monotonic() + 10
@@ -103,6 +109,12 @@ def print_heading(title: str, columns: Sequence[str]) -> None:
     print("|" + "---|" * len(columns))
 
 
+def _with_program(program: Path, run: Callable[[str], Figures], shape: str) -> Figures:
+    context = copy_context()
+    context.run(_program.set, program)
+    return context.run(run, shape)
+
+
 def compare(
     options: Options,
     title: str,
@@ -113,12 +125,18 @@ def compare(
     ratios: Mapping[str, tuple[str, bool]],
 ) -> None:
     """Prints a row for each shape: each broker's `cell`, then `ratios` of figures that are better high or low."""
-    chosen = {name: broker for name, broker in brokers.items() if name == BELLWIRE or options.brokers.search(name)}
+    chosen: dict[str, Callable[[str], Figures]] = {
+        name: partial(measure, broker)
+        for name, broker in brokers.items()
+        if name == BELLWIRE or options.brokers.search(name)
+    }
+    if options.baseline:
+        chosen = {BELLWIRE: chosen[BELLWIRE], "Baseline": partial(_with_program, options.baseline, chosen[BELLWIRE])}
     wanted = {name: shape for name, shape in shapes.items() if options.shapes.search(name)}
     if wanted:
         print_heading(title, ["Shape", *chosen, *ratios])
     for name, shape in wanted.items():
-        figures = medians(options, {each: partial(measure, broker, shape) for each, broker in chosen.items()})
+        figures = medians(options, {each: partial(run, shape) for each, run in chosen.items()})
         gains = [ratio(figures, key, higher_is_better=higher) for key, higher in ratios.values()]
         print_row([name, *(cell.format(**figures[each]) if each in figures else "fails" for each in chosen), *gains])
 

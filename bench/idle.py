@@ -7,6 +7,7 @@ from pathlib import Path
 from bench.corba import COSLOAD
 from bench.harness import (
     BELLWIRE,
+    PROGRAM,
     SETTLING_SECONDS,
     TARGET,
     Figures,
@@ -18,8 +19,6 @@ from bench.harness import (
     print_row,
     private_kib,
 )
-
-PROGRAM = TARGET / "release/bellwire"
 
 
 def times_run(pid: int) -> int:

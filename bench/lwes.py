@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.harness import BELLWIRE, TARGET, Figures, Options, compare, drive, free_port
+from bench.harness import BELLWIRE, PROGRAM, TARGET, Figures, Options, compare, drive, free_port
 
 LWESLOAD = TARGET / "bench/lwesload"
 SIZES = {"79 B": "small", "600 B": "large"}
@@ -84,7 +84,7 @@ def statistics(install: Install, journal: str) -> Figures:
 
 
 def run(options: Options) -> None:
-    subprocess.run([TARGET / "release/bellwire", "aliases", OURS.prefix / "bin"], check=True)
+    subprocess.run([PROGRAM, "aliases", OURS.prefix / "bin"], check=True)
     original = shutil.which("lwes-journaller")
     peers = {"LWES 1.1.2": Install(Path(original).parent.parent)} if original else {}
     both = {BELLWIRE: OURS, **peers}

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from bench.harness import (
     BELLWIRE,
+    PROGRAM,
     TARGET,
     Figures,
     Options,
@@ -49,7 +50,7 @@ Server = Sequence[str]
 
 def servers() -> dict[str, Server]:
     """Every nats-server on the PATH is a peer, so that releases can be compared."""
-    found: dict[str, Server] = {BELLWIRE: [str(TARGET / "release/bellwire"), "serve", "--nats", "127.0.0.1:{port}"]}
+    found: dict[str, Server] = {BELLWIRE: [str(PROGRAM), "serve", "--nats", "127.0.0.1:{port}"]}
     for program in (Path(directory, "nats-server") for directory in [*os.get_exec_path(), "/usr/sbin"]):
         if program.is_file():
             version = subprocess.run([program, "-v"], check=True, capture_output=True, text=True).stdout

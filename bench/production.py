@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.request import urlopen
 
 from bench import nats
-from bench.harness import BELLWIRE, TARGET, Figures, Options, compare, drive, free_port, serving
+from bench.harness import BELLWIRE, PROGRAM, TARGET, Figures, Options, compare, drive, free_port, serving
 
 SHAPES = {
     "1 subscriber, 16 B": "1 12000000 16 1 0",
@@ -22,7 +22,7 @@ SHAPES = {
 }
 CELL = "{msgs_per_s:,.0f} at {broker_cpu_ns_per_msg:.0f}"
 RATIOS = {"Rate": ("msgs_per_s", True), "CPU": ("broker_cpu_ns_per_msg", False)}
-SERVE = [str(TARGET / "release/bellwire"), "serve"]
+SERVE = [str(PROGRAM), "serve"]
 
 
 def shapes(prefix: str) -> dict[str, str]:

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from bench import durable
-from bench.harness import TARGET, Options, print_heading, print_row, private_kib, serving
+from bench.harness import PROGRAM, Options, print_heading, print_row, private_kib, serving
 from bench.wires import CROSSLOAD, NATS_PORT, WAYS_IN, WAYS_OUT, Wire, settings
 
 IDS = 1024
@@ -119,7 +119,7 @@ def run(options: Options) -> None:
     with durable.scratch() as directory, ExitStack() as stack:
         file = directory / "bellwire.toml"
         file.write_text(settings(directory / "data", routes, "all.out", 2, is_durable=True) + IMPATIENCE)
-        pid = stack.enter_context(serving([TARGET / "release/bellwire", "serve", "--config", file], NATS_PORT))
+        pid = stack.enter_context(serving([PROGRAM, "serve", "--config", file], NATS_PORT))
         durable.ask(NATS_PORT, "$BW.durable.open.soak", {"subscriptions": ["all.out"]})
         crowd = Crowd(stack, directory / "counts")
         print_heading("The broker's own memory in MiB, and its open files", ["To minute", "Median", "Most", "Files"])

@@ -4,7 +4,7 @@ import os
 import shlex
 import time
 
-from bench.harness import BELLWIRE, TARGET, Figures, Options, compare, drive, free_port, memory_kib, serving
+from bench.harness import BELLWIRE, PROGRAM, TARGET, Figures, Options, compare, drive, free_port, memory_kib, serving
 
 # The size, the mode, the topics and the XPath subscriptions.
 SHAPES = {
@@ -33,7 +33,7 @@ def measure(command: list[str], shape: str) -> Figures:
 
 
 def run(options: Options) -> None:
-    brokers = {BELLWIRE: [str(TARGET / "release/bellwire"), "xmlBlaster"]}
+    brokers = {BELLWIRE: [str(PROGRAM), "xmlBlaster"]}
     if original := os.environ.get("XMLBLASTER"):
         brokers["xmlBlaster"] = shlex.split(original)
     cell = "{rate:,.0f}/s, {cpu_us:.2f} µs, {mib:.0f} MiB, {reordered:.0f}% reordered"
