@@ -128,7 +128,7 @@ fn a_client_that_asks_for_tls_does_not_go_on_without_it() {
 fn a_reload_closes_the_clients_whose_certificates_would_no_longer_be_let_in() {
     let settings = |authorities: &str, name: &str| {
         format!(
-            "{IDENTITY}client_ca = '{authorities}'\n[users.ann]\ncertificate = '{name}'\npublish = ['a']\nsubscribe = ['a']\n"
+            "{IDENTITY}listeners = ['nats', 'http', 'corba']\nclient_ca = '{authorities}'\n[users.ann]\ncertificate = '{name}'\npublish = ['a']\nsubscribe = ['a']\n"
         )
     };
     for (authorities, name) in [("other.pem", "ann"), ("both.pem", "somebody")] {
@@ -146,6 +146,10 @@ fn a_reload_closes_the_clients_whose_certificates_would_no_longer_be_let_in() {
             .arg(format!("https://{}/events/a", site.http));
         let stream = Process::start(curl.current_dir(&site.directory));
         stream.stdout.find(":");
+        let mut idle = Command::new("openssl");
+        idle.args("s_client -brief -ign_eof -cert ann.pem -key ann.key -connect".split(' ')).arg(&site.corba);
+        let mut idle = Process::start(idle.current_dir(&site.directory));
+        idle.stderr.find("CONNECTION ESTABLISHED");
 
         site.reload(&settings("both.pem", "ann"));
         output_of(&mut publish(&site, files));
@@ -153,5 +157,6 @@ fn a_reload_closes_the_clients_whose_certificates_would_no_longer_be_let_in() {
         site.reload(&settings(authorities, name));
         subscriber.stderr.find("Authorization Violation");
         stream.stdout.find("event: denied");
+        idle.wait();
     }
 }
