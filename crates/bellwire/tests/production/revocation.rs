@@ -211,6 +211,33 @@ fn a_network_that_is_no_longer_allowed_loses_its_connections_and_its_callbacks()
     });
 }
 
+#[test]
+fn a_pull_supplier_on_a_network_that_is_no_longer_allowed_is_not_called_until_it_is_again() {
+    in_own_network(|| {
+        let allow = |network: &str| format!("access.networks = ['{network}']");
+        let address = format!("{OUTWARD_ADDRESS}:0");
+        let site = Site::start_on(&address, tempfile::tempdir().unwrap(), &allow("192.0.2.0/24"));
+        let listener = std::net::TcpListener::bind(address).unwrap();
+        let supplier: bellwire_giop::ObjectRef =
+            format!("corbaloc::1.2@{}/supplier", listener.local_addr().unwrap()).parse().unwrap();
+        let mut proxy =
+            Object::open(&site.channel()).follow("for_suppliers").unwrap().follow("obtain_pull_consumer").unwrap();
+        proxy.call("connect_pull_supplier", |writer| supplier.write(writer)).unwrap();
+        let (mut stream, _) = listener.accept().unwrap();
+        let pull = by_hand::receive(&mut stream).unwrap();
+
+        site.reload(&allow("10.0.0.0/8"));
+        let id = bellwire_giop::Reader::new(&pull[12..], pull[6] & 1 == 1, 4).u32().unwrap();
+        // No exception, no service contexts, and an `any` that holds null.
+        stream.write_all(&by_hand::message(by_hand::REPLY, |reply| _ = reply.u32(id).u32(0).u32(0).u32(0))).unwrap();
+        stream.set_read_timeout(Some(4 * QUIET)).unwrap();
+        assert_eq!(by_hand::receive(&mut stream), None);
+        site.reload(&allow("192.0.2.0/24"));
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        assert!(by_hand::receive(&mut stream).is_some());
+    });
+}
+
 fn guarded(mut config: Config) -> Config {
     let patterns = |texts: &[&str]| texts.iter().map(|text| Pattern::new(text).unwrap()).collect();
     config.access.guests = Some(Rights { publish: patterns(&["$BW.durable.>"]), subscribe: patterns(&["b"]) });

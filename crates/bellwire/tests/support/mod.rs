@@ -93,9 +93,9 @@ impl Lines {
     /// Skips to the next line that contains `text`.
     #[track_caller]
     pub fn find(&self, text: &str) -> String {
-        let mut skipped = Vec::new();
+        let (mut skipped, start) = (Vec::new(), Instant::now());
         loop {
-            match self.0.recv_timeout(PATIENCE) {
+            match self.0.recv_timeout(PATIENCE.saturating_sub(start.elapsed())) {
                 Ok(line) if line.contains(text) => return line,
                 Ok(line) => skipped.push(line),
                 Err(_) => panic!("no line has {text:?} in it: {skipped:#?}"),
