@@ -118,7 +118,7 @@ fn request_subject(operation: &str, name: &str) -> String {
 
 impl Client {
     /// Makes or changes a durable subscriber, and receives its messages, taking over from any other
-    /// client. Each comes again until it is [acknowledged](Self::acknowledge).
+    /// client until this one leaves. Each comes again until it is [acknowledged](Self::acknowledge).
     ///
     /// [`unsubscribe`](Self::unsubscribe) stops receiving, and leaves the subscriber queueing.
     pub fn open_durable(&self, durable: Durable<'_>) -> Result<SubscriptionHandle, Error> {

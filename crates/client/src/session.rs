@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use bellwire_core::{Backoff, Event};
 use bellwire_nats::codec::{ClientOp, Frame, ServerOp};
-use bellwire_nats::durable::{ERROR_HEADER, IDS_HEADER};
+use bellwire_nats::durable::{ERROR_HEADER, IDS_HEADER, TAKEN_OVER};
 use bytes::{Buf, BytesMut};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
@@ -173,7 +173,9 @@ impl Session {
                                 .header(IDS_HEADER)
                                 .map(|ids| ids.split(',').flat_map(str::parse::<u32>).collect());
                             message.subscription_ids = ids.unwrap_or(smallvec::smallvec![0]);
-                            if message.ack_subject().is_none() {
+                            let is_standing_by =
+                                || message.header(ERROR_HEADER).is_some_and(|why| why.ends_with(TAKEN_OVER));
+                            if message.ack_subject().is_none() && !is_standing_by() {
                                 self.shared.wire.forget_subscription(serial);
                             }
                             messages.push_back(message);

@@ -1,9 +1,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::time::Instant;
 
 use crate::block::Run;
+use crate::named::Ledger;
 use crate::{DropReason, Event, Format, Load, Status, Subscriber};
 
 /// The receiving end of a subscriber's queue. Dropping it closes the subscriber, or makes a named one inactive.
@@ -76,10 +77,10 @@ impl Inbox {
         if self.is_leased() { Run::remove_first(&mut self.hand, count, drop) } else { self.delivered(count) }
     }
 
-    /// Queues again what was sent and is overdue by its [`Window`](crate::Window). Returns how long
-    /// it is until more may be. The parcel must be empty.
-    pub fn resend_overdue(&mut self) -> Option<Duration> {
-        self.subscriber.resend_overdue(self.lease?)
+    /// Queues again what was sent and is overdue by its [`Window`](crate::Window), and what was set aside and is due.
+    /// Returns when to call this again, if not after the next parcel. The parcel must be empty.
+    pub fn resend_overdue(&mut self, now: Instant) -> Option<Instant> {
+        self.subscriber.with_ledger(self.lease?, |ledger| ledger.resend_overdue(now))?
     }
 
     /// Closes the subscriber, unless another inbox has taken over. Returns why this one has ended.
@@ -108,19 +109,35 @@ impl Inbox {
 
     /// Adds to the parcel what has been queued since it was taken, up to about `limit` in all.
     pub(crate) fn top_up(&mut self, limit: Load) {
-        let mut parcel = self.set_aside();
+        let mut parcel = self.take_parcel();
         let _ = self.poll_take(&mut Context::from_waker(Waker::noop()), limit.less(parcel.iter().map(Run::load).sum()));
         parcel.append(&mut self.hand);
         self.hand = parcel;
     }
 
-    /// Leaves the parcel unsettled, to be [taken up](Self::take_up) later.
-    pub(crate) fn set_aside(&mut self) -> VecDeque<Run> {
+    /// Empties the inbox, and leaves the parcel unsettled until it is [given back](Self::restore_parcel).
+    pub(crate) fn take_parcel(&mut self) -> VecDeque<Run> {
         std::mem::take(&mut self.hand)
     }
 
-    pub(crate) fn take_up(&mut self, parcel: VecDeque<Run>) {
+    pub(crate) fn restore_parcel(&mut self, parcel: VecDeque<Run>) {
         self.hand = parcel;
+    }
+
+    /// Sets a named subscriber's parcel aside, so that later events can go on. With `now` it is retried after a
+    /// pause. Without, it waits until it is scheduled or restored.
+    pub(crate) fn set_aside(&mut self, now: Option<Instant>) {
+        let parcel = self.take_parcel();
+        self.with_ledger(|ledger| parcel.iter().for_each(|run| ledger.set_aside(run.numbers(), now)));
+    }
+
+    /// Whether the parcel is an event that has been set aside before.
+    pub(crate) fn holds_retry(&self) -> bool {
+        self.hand.front().and_then(|first| self.with_ledger(|ledger| ledger.is_retry(first.number))) == Some(true)
+    }
+
+    pub(crate) fn with_ledger<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> Option<T> {
+        self.subscriber.with_ledger(self.lease?, change)
     }
 
     fn remove(&mut self, count: usize) -> Vec<Run> {

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use bellwire_core::{
-    Admission, Batch, Channel, Commit, DropReason, Event, Identity, PRIORITY_HEADER, Refusal, TTL_HEADER, Terms,
+    Admission, Batch, Channel, Commit, DROP_REASON_HEADER, DropReason, Event, Identity, PRIORITY_HEADER, Refusal,
+    TTL_HEADER, Terms,
 };
 use foldhash::{HashMap, HashSet};
 
@@ -119,7 +120,9 @@ fn sequence_of<'a>(event: &Event<'a>) -> Result<Option<(&'a [u8], u64)>, &'stati
     if !event.header_lines().any(|(name, _)| is_ours(name)) {
         return Ok(None);
     }
-    let Some(number) = event.header(SEQUENCE_HEADER) else { return Terms::of(event).map(|_| None) };
+    // A dead letter that is published again still has the number of its first time, and is no duplicate.
+    let number = event.header(SEQUENCE_HEADER).filter(|_| event.header(DROP_REASON_HEADER).is_none());
+    let Some(number) = number else { return Terms::of(event).map(|_| None) };
     let number = str::from_utf8(number).ok().and_then(|number| number.parse().ok());
     let publisher = event.header(PUBLISHER_HEADER).filter(|name| (1..=PUBLISHER_BYTES_MAX).contains(&name.len()));
     Ok(Some((

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use bellwire_core::{Commit, Consignment, Hub, Keeper, StorageError, Subscriber};
 use parking_lot::{Condvar, Mutex, RwLock};
@@ -152,6 +152,10 @@ impl Shared {
 impl Keeper for Shared {
     fn now(&self) -> Duration {
         SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+    }
+
+    fn instant(&self) -> Instant {
+        Instant::now()
     }
 
     fn append(&self, consignment: &Arc<Consignment>) -> Result<Commit, StorageError> {

@@ -57,6 +57,50 @@ fn a_second_client_takes_over_and_the_first_is_told() {
 }
 
 #[test]
+fn the_client_before_goes_on_when_the_newer_one_leaves() {
+    let (broker, _directory) = embedded(|_| ());
+    let [first, second, third] = [(); 3].map(|()| client(&broker));
+    first.open_durable(Durable::new("q").subscribe("a")).unwrap();
+    for (newer, older) in [(&second, &first), (&third, &second)] {
+        newer.open_durable(Durable::new("q")).unwrap();
+        assert!(matches!(older.receive(PATIENCE), Err(Error::Detached(why)) if why.contains("taken over")));
+    }
+    first.publish("a", "1").unwrap();
+    first.flush(PATIENCE).unwrap();
+    for newest in [third, second] {
+        assert_eq!(newest.receive(PATIENCE).unwrap().body(), b"1");
+        assert!(matches!(first.receive(QUIET), Err(Error::Timeout)));
+        newest.close().unwrap();
+    }
+    assert_eq!(bodies(&first, 1), ["1"]);
+}
+
+#[test]
+fn the_command_changes_a_subscribers_subscriptions_only_when_asked_to() {
+    let (broker, _directory) = embedded(|_| ());
+    let (service, address) = (client(&broker), broker.nats_address().unwrap().to_string());
+    leave_durable(&service, "q", "orders.>");
+    let sub = |words: &str| {
+        let mut command = bellwire();
+        command.args(["sub", "--durable", "q", "--server", &address]).args(words.split(' '));
+        command
+    };
+    let refusal = sub("other --count 0").output().unwrap();
+    let message = String::from_utf8(refusal.stderr).unwrap();
+    assert!(!refusal.status.success() && message.contains("q subscribes to orders.>"), "{message}");
+    let publish = || {
+        ["other", "orders.new"].iter().for_each(|subject| service.publish(subject, "1").unwrap());
+        service.flush(PATIENCE).unwrap();
+    };
+    publish();
+    assert_eq!(output_of(&mut sub("--count 1")), "{\"subject\":\"orders.new\",\"body\":1}\n");
+    output_of(&mut sub("other --replace --count 0"));
+    publish();
+    assert_eq!(output_of(&mut sub("other --count 1")), "{\"subject\":\"other\",\"body\":1}\n");
+    assert_eq!(queued(&service, "q"), 0);
+}
+
+#[test]
 fn priorities_times_to_live_and_other_protocols_types_survive_a_restart() {
     let (broker, directory) = embedded(|_| ());
     let publisher = client(&broker);

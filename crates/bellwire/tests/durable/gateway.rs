@@ -312,16 +312,18 @@ fn events_of_every_protocol_become_fields_and_what_cannot_is_dropped_alone() {
 }
 
 #[test]
-fn an_event_that_is_always_refused_or_too_large_for_the_orb_becomes_a_dead_letter() {
+fn an_event_that_is_refused_or_too_large_for_the_orb_waits_while_the_rest_go_on() {
     let (broker, peer, _directory) = scene();
-    let mut dead = broker.subscribe("$BW.dead.>").unwrap();
-    peer.register("x", DAY, &["a"]);
+    let id = peer.register("x", DAY, &["a"]);
     peer.say("refuse x :13}");
     publish(&broker, "a", [12, 13]);
     broker.publisher().publish("a", vec![0xFF; 3 << 20]).unwrap();
     publish(&broker, "a", [14]);
     assert_eq!(peer.events(), [line("x", "a", 12), line("x", "a", 14)]);
-    assert_eq!([(); 2].map(|()| dead.receive().unwrap().body.len()), [r#"{"n":13}"#.len(), 3 << 20]);
+    eventually("the two are set aside", || status(&broker, &id) == Some(Status::Active));
+    peer.say("refuse x nothing");
+    assert_eq!(peer.events(), [line("x", "a", 13)]);
+    assert_eq!((status(&broker, &id), broker.hub().dropped().total()), (Some(Status::Active), 0));
 }
 
 #[test]

@@ -68,11 +68,48 @@ fn its_queue_outlives_an_outage_and_a_kill() {
 }
 
 #[test]
-fn an_event_that_is_refused_while_others_are_taken_becomes_a_dead_letter() {
-    let (receiver, url) = receiver(&[]);
-    let site = Site::start(&hook(&[&url], ""));
-    let undertaker = subscribed(site.client(""), "$BW.dead.>");
-    post(&site, &["refuse", "1", "2"]);
-    assert_eq!([(); 2].map(|()| receiver.stdout.next()), ["a.b 1", "a.b 2"]);
-    assert!(next(&undertaker).ends_with("a.b refuse"));
+fn an_event_that_is_refused_while_others_are_taken_is_tried_again_later() {
+    let receiver = Scripted::new();
+    let site = Site::start(&hook(&[&receiver.url], ""));
+    post(&site, &["hard", "1", "2"]);
+    let mut taken = Vec::new();
+    while taken.len() < 3 {
+        let mut call = receiver.call();
+        let body = call.body();
+        let is_taken = body != "hard" || taken.len() == 2;
+        let status = if is_taken { "204 No Content" } else { "500 Internal Server Error" };
+        call.send(&format!("HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"));
+        taken.extend(is_taken.then_some(body));
+    }
+    assert_eq!(taken, ["1", "2", "hard"]);
+}
+
+#[test]
+fn with_all_called_an_address_that_is_down_holds_up_no_other_and_misses_nothing() {
+    let ((working, one), (frozen, nowhere)) = (receiver(&[]), receiver(&[]));
+    frozen.signal(Signal::STOP);
+    let site = Site::start(&hook(&[&one, &nowhere], "call = 'all'"));
+    post(&site, &["1", "2", "3"]);
+    assert_eq!([(); 3].map(|()| working.stdout.next()), ["a.b 1", "a.b 2", "a.b 3"]);
+    let (Site { process, directory, .. }, (back, two)) = (site, receiver(&[]));
+    drop(process);
+    let _site = Site::start_in(directory, &hook(&[&one, &two], "call = 'all'"));
+    assert_eq!([(); 3].map(|()| back.stdout.next()), ["a.b 1", "a.b 2", "a.b 3"]);
+}
+
+#[test]
+fn a_queue_that_its_addresses_shared_is_delivered_to_all_once_each_has_its_own() {
+    let (frozen, nowhere) = receiver(&[]);
+    frozen.signal(Signal::STOP);
+    let site = Site::start(&hook(&[&nowhere], ""));
+    post(&site, &["old"]);
+    let (Site { process, directory, .. }, (first, one), (second, two)) = (site, receiver(&[]), receiver(&[]));
+    drop(process);
+    let site = Site::start_in(directory, &hook(&[&one, &two], "call = 'all'"));
+    assert_eq!([&first, &second].map(|receiver| receiver.stdout.next()), ["a.b old"; 2]);
+    post(&site, &["new", "last"]);
+    assert_eq!(
+        [&first, &first, &second, &second].map(|receiver| receiver.stdout.next()),
+        ["a.b new", "a.b last"].repeat(2)[..]
+    );
 }

@@ -1,16 +1,18 @@
+use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::task::Poll;
+use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
 
 use super::failures::FailureLog;
 use super::{Backoff, CallbackDriver, NO_ANSWER, Outcome, RetryPolicy, Timer};
+use crate::block::Run;
+use crate::named::Ledger;
 use crate::{DropReason, Inbox, Load};
 
-/// An event that has failed this many times on its own is suspected of being the cause. If that is
-/// not borne out, it is suspected again after twice as many.
+/// An event that has failed this many times on its own may be the cause, so from then on later events are tried too.
 const FAILURES_TO_SUSPECT: u32 = 8;
-/// The most events in a row that can be found to be the cause.
-const SUSPECTS_MAX: usize = 64;
+/// How many are tried after each of its failures. If the receiver is what is failing, that is all the extra load on it.
+const PROBES_MAX: usize = 256;
 
 /// Delivers the inbox's events through `driver`, in order, until the inbox ends, and returns why it
 /// did. If the subscriber was closed, whatever is undelivered has been counted as dropped.
@@ -77,15 +79,26 @@ impl Courier<'_> {
         let (mut declines, mut failures) = (0, 0_u32);
         let mut unavailable_since = None;
         let outcome = loop {
+            let failed_at = self.timer.now();
             let mut retry_by = None;
             match last {
+                // It is known to fail while others do not, so this says nothing about the subscriber.
+                Outcome::Failed(_) if self.inbox.holds_retry() => {
+                    self.inbox.set_aside(Some(failed_at));
+                    if unavailable_since.is_none() {
+                        break None;
+                    }
+                    self.take_by(failed_at + self.policy.longest_pause).await?;
+                    last = self.call().await?;
+                    continue;
+                }
                 Outcome::Gone(why) => return Err(self.give_up(DropReason::Disconnected, &why)),
                 Outcome::Declined(_) if declines + 1 < self.policy.declines_max => declines += 1,
                 outcome @ (Outcome::Unavailable(_) | Outcome::Failed(_)) => {
                     let why = outcome.cause().unwrap_or_default();
                     if matches!(outcome, Outcome::Failed(_)) && self.inbox.is_leased() && self.events_max == 1 {
                         failures = failures.saturating_add(1);
-                        if failures >= FAILURES_TO_SUSPECT && failures.is_power_of_two() && self.try_others().await? {
+                        if failures >= FAILURES_TO_SUSPECT && self.try_others().await? {
                             break None;
                         }
                     }
@@ -108,7 +121,7 @@ impl Courier<'_> {
                 self.inbox.put_back();
                 self.events_max = 1;
             }
-            let retry_at = self.timer.now() + backoff.pause();
+            let retry_at = failed_at + backoff.pause();
             pause_until(&self.inbox, self.timer, retry_by.map_or(retry_at, |latest| latest.min(retry_at))).await?;
             // With nothing to send, a ping shows whether it is back.
             self.take_by(self.timer.now() + self.policy.longest_pause).await?;
@@ -120,6 +133,10 @@ impl Courier<'_> {
         self.events_max = self.events_max.saturating_mul(2);
         if let Some(outcome) = outcome {
             self.settle(&outcome);
+        }
+        if failures >= FAILURES_TO_SUSPECT {
+            self.inbox.put_back();
+            self.inbox.with_ledger(Ledger::restore_unscheduled);
         }
         Ok(())
     }
@@ -139,14 +156,29 @@ impl Courier<'_> {
         Load { events: limit.events.min(self.events_max), ..limit }
     }
 
+    /// Queues again what was set aside and is due. Returns when more will be.
+    fn retry_due(&mut self) -> Option<Instant> {
+        if !self.inbox.is_leased() || !self.inbox.parcel().is_empty() {
+            return None;
+        }
+        self.inbox.resend_overdue(self.timer.now())
+    }
+
     async fn take(&mut self) -> Result<(), DropReason> {
         let (limit, mut ping_at) = (self.limit(), None);
-        poll_fn(|context| match (self.inbox.poll_take(context, limit), self.policy.ping_interval) {
-            (Poll::Pending, Some(interval)) => {
-                let deadline = *ping_at.get_or_insert_with(|| self.timer.now() + interval);
-                self.timer.poll_until(context, deadline).map(Ok)
+        poll_fn(|context| {
+            loop {
+                let retry_at = self.retry_due();
+                if let taken @ Poll::Ready(_) = self.inbox.poll_take(context, limit) {
+                    return taken;
+                }
+                ping_at = ping_at.or_else(|| Some(self.timer.now() + self.policy.ping_interval?));
+                let Some(deadline) = retry_at.into_iter().chain(ping_at).min() else { return Poll::Pending };
+                ready!(self.timer.poll_until(context, deadline));
+                if Some(deadline) == ping_at {
+                    return Poll::Ready(Ok(()));
+                }
             }
-            (taken, _) => taken,
         })
         .await?;
         if !self.policy.gather.is_zero() && (1..limit.events).contains(&self.inbox.parcel().len()) {
@@ -171,38 +203,45 @@ impl Courier<'_> {
         Ok(!self.inbox.parcel().is_empty())
     }
 
-    /// The parcel's one event keeps failing. If a later one succeeds, those before it get a last
-    /// chance, and are given up if they fail again. Returns whether anything was settled.
+    /// The parcel's one event keeps failing, so this tries those behind it. Returns whether one of them succeeded.
+    ///
+    /// Those that fail too are set aside with no retry time. If the subscriber was only down, they then come in order.
     async fn try_others(&mut self) -> Result<bool, DropReason> {
-        let mut suspects = Vec::new();
-        let witness = loop {
-            suspects.push(self.inbox.set_aside());
-            if suspects.len() > SUSPECTS_MAX || !self.take_by(self.timer.now() + self.policy.longest_pause).await? {
-                return Ok(false);
+        let suspect = self.inbox.take_parcel();
+        for _ in 0..PROBES_MAX {
+            if !self.take_by(self.timer.now() + self.policy.longest_pause).await? {
+                break;
             }
             match self.call().await? {
-                Outcome::Delivered => break self.inbox.set_aside(),
-                Outcome::Failed(_) | Outcome::RefusedFirst(_) => {}
-                _ => return Ok(false),
-            }
-        };
-        for suspect in suspects {
-            self.inbox.take_up(suspect);
-            match self.call().await? {
-                outcome @ (Outcome::Failed(_) | Outcome::RefusedFirst(_)) => self.settle(&outcome),
-                outcome => {
-                    // It was not the cause after all. The later events come again behind it, in order.
-                    if outcome == Outcome::Delivered {
-                        self.settle(&outcome);
-                    }
-                    self.inbox.put_back();
-                    return Ok(outcome == Outcome::Delivered);
+                Outcome::Delivered => return self.try_suspect_again(suspect).await.map(|()| true),
+                Outcome::Failed(_) => {
+                    let now = self.inbox.holds_retry().then(|| self.timer.now());
+                    self.inbox.set_aside(now);
                 }
+                refusal @ (Outcome::Refused(_) | Outcome::RefusedFirst(_)) => self.settle(&refusal),
+                _ => break,
             }
         }
-        self.inbox.take_up(witness);
-        self.inbox.delivered(usize::MAX);
-        Ok(true)
+        Ok(false)
+    }
+
+    /// The parcel has just succeeded where `suspect` did not. If that fails once more it is the cause, and is set aside.
+    async fn try_suspect_again(&mut self, suspect: VecDeque<Run>) -> Result<(), DropReason> {
+        let witness = self.inbox.take_parcel();
+        self.inbox.restore_parcel(suspect);
+        match self.call().await? {
+            Outcome::Failed(_) => {
+                let now = self.timer.now();
+                self.inbox.set_aside(Some(now));
+                self.inbox.with_ledger(|ledger| ledger.schedule_unscheduled(now));
+                self.inbox.restore_parcel(witness);
+                self.inbox.delivered(usize::MAX);
+            }
+            // It was not the cause after all. The witness stays unsettled, and comes again in its place.
+            Outcome::Delivered => self.inbox.delivered(usize::MAX),
+            _ => {}
+        }
+        Ok(())
     }
 
     /// Makes one call. It is abandoned at its timeout, or a little after the inbox ends.

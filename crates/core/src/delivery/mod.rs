@@ -32,7 +32,7 @@ pub enum Outcome {
     /// It surely did not handle them, perhaps because of what they are. They are sent a few more times.
     Declined(Cow<'static, str>),
     /// It was reached, and the call failed. They are sent again until it expires. A named
-    /// subscriber gives one up only if that one keeps failing while others succeed.
+    /// subscriber sets one aside, to try it later, if it keeps failing while others succeed.
     Failed(Cow<'static, str>),
     /// It will never take these events.
     Refused(Cow<'static, str>),

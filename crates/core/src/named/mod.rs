@@ -12,7 +12,7 @@ mod terms;
 use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
 
@@ -29,8 +29,11 @@ use crate::{Batch, DropReason, Inbox, Load, Status, Subscriber};
 /// Looks after named subscribers: it has the clock, and the disk for stored queues. Its methods
 /// are called with locks held, so they must neither block nor call back.
 pub trait Keeper: Send + Sync {
-    /// The time since the Unix epoch.
+    /// The time since the Unix epoch, for times to live, which run over a restart.
     fn now(&self) -> Duration;
+
+    /// The monotonic clock, for timers.
+    fn instant(&self) -> Instant;
 
     /// Stores events. Later it calls [`Subscriber::stored`] for each recipient, or
     /// [`Consignment::fail`], and then ends the commit. If it refuses at once, it does neither.
@@ -167,15 +170,17 @@ impl Subscriber {
         let mut state = self.lock();
         let status = state.status;
         let Some(ledger) = &mut state.ledger else { return };
-        if !ledger.end_fetch(from, next) {
+        if ledger.end_retry_fetch(from) {
+            ledger.add_fetched_retries(runs, from..next);
+        } else if !ledger.end_fetch(from, next) {
             return if let Status::Closed(_) = status { ledger.drain_next() } else { state.wake_reader() };
-        }
-        if let Status::Closed(reason) = status {
+        } else if let Status::Closed(reason) = status {
             let runs: Vec<_> = runs.map(|(run, _)| run).collect();
             MutexGuard::unlocked(&mut state, || self.hub().offer_dead_letters(&self.options().name, reason, "", &runs));
             return state.ledger.iter_mut().for_each(|ledger| ledger.drain_next());
+        } else {
+            ledger.add_fetched(runs, &block, self.hub().budget());
         }
-        ledger.add_fetched(runs, &block, self.hub().budget());
         state.wake_reader();
         if let Some((events, why)) = lost {
             state.remove_queued(Load { events, bytes: 0 });
@@ -245,14 +250,11 @@ impl Subscriber {
         }
     }
 
-    /// Puts back the events whose acknowledgements are overdue, and returns how long it is until the next may be.
-    pub(crate) fn resend_overdue(&self, lease: u64) -> Option<Duration> {
+    /// Runs `change` on the ledger, if `lease` still holds it.
+    pub(crate) fn with_ledger<T>(&self, lease: u64, change: impl FnOnce(&mut Ledger) -> T) -> Option<T> {
         let mut state = self.lock();
-        let (given_up, next) = state.ledger.as_mut().filter(|ledger| ledger.is_lent_to(lease))?.resend_overdue();
-        if !given_up.is_empty() {
-            self.drop_runs(state, DropReason::Refused, "it was passed over again and again", &given_up);
-        }
-        next
+        let is_open = !matches!(state.status, Status::Closed(_));
+        state.ledger.as_deref_mut().filter(|ledger| is_open && ledger.is_lent_to(lease)).map(change)
     }
 
     pub(crate) fn poll_end_of(&self, lease: Option<u64>, context: &mut Context<'_>) -> Poll<DropReason> {

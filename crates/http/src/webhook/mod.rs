@@ -10,7 +10,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use bellwire_core::{Addresses, DropReason, Identity, Inbox, Location, Overflow, QueueLimits, RetryPolicy, deliver};
+use bellwire_core::{
+    Addresses, DropReason, Identity, Inbox, Location, Overflow, QueueLimits, RetryPolicy, Spread, deliver,
+};
 use bellwire_net::http::{Client, Target};
 use bellwire_net::{Alarm, Permit, Quota, Shell};
 use bellwire_store::{Named, Profile, Store};
@@ -32,8 +34,16 @@ pub(crate) struct Webhooks {
     jobs: Quota,
 }
 
-struct Running {
+/// One queue, and the URLs that it is delivered to.
+#[derive(Clone, PartialEq)]
+struct Consumer {
     settings: Webhook,
+    /// True for the queue that a webhook's URLs shared before each had its own. It gets no new events.
+    is_draining: bool,
+}
+
+struct Running {
+    consumer: Consumer,
     shared: Arc<Shared>,
     /// Its task runs one job after another, so that a call in progress at a reload ends before the next begins.
     task: UnboundedSender<Job>,
@@ -50,7 +60,14 @@ struct Job {
 
 /// Says what is wrong with any of `webhooks`.
 pub(crate) fn check(webhooks: &[Webhook]) -> io::Result<()> {
-    webhooks.iter().try_for_each(|webhook| webhook.check().map_err(|cause| error_of(webhook, cause)))
+    for webhook in webhooks {
+        webhook.check().map_err(|cause| error_of(webhook, cause))?;
+        let owner = webhook.name.rsplit_once('#').map(|(owner, _)| owner);
+        if webhooks.iter().any(|other| other.spread == Spread::All && owner == Some(&other.name)) {
+            return Err(error_of(webhook, "this name is that of one URL's queue in another webhook"));
+        }
+    }
+    Ok(())
 }
 
 fn error_of(webhook: &Webhook, cause: impl std::fmt::Display) -> io::Error {
@@ -66,18 +83,19 @@ impl Webhooks {
     /// refuses any, the others are still started, and the error is the first refusal.
     pub(crate) fn set(&self, webhooks: &[Webhook]) -> io::Result<()> {
         let mut running = self.running.lock();
-        let is_wanted = |name: &str| webhooks.iter().any(|webhook| webhook.name == name);
+        let webhooks: Vec<_> = webhooks.iter().flat_map(|webhook| self.consumers_of(webhook)).collect();
+        let is_wanted = |name: &str| webhooks.iter().any(|consumer| consumer.settings.name == name);
         running.retain(|name, _| is_wanted(name));
         for named in self.store.all(KIND).iter().filter(|named| !is_wanted(&named.profile().name)) {
             retire(named);
         }
         let mut outcome = Ok(());
-        for webhook in webhooks {
+        for consumer @ Consumer { settings: webhook, .. } in &webhooks {
             let before = running.get(&webhook.name);
-            if before.is_some_and(|before| before.settings == *webhook && !before.shared.has_paused.load(Relaxed)) {
+            if before.is_some_and(|before| before.consumer == *consumer && !before.shared.has_paused.load(Relaxed)) {
                 continue;
             }
-            match self.start(webhook, before) {
+            match self.start(consumer, before) {
                 Ok(started) => _ = running.insert(webhook.name.clone(), started),
                 Err(cause) => outcome = outcome.and(Err(error_of(webhook, cause))),
             }
@@ -85,8 +103,30 @@ impl Webhooks {
         outcome
     }
 
-    fn start(&self, webhook: &Webhook, before: Option<&Running>) -> Result<Running, Box<dyn Error>> {
-        let (targets, named) = (webhook.targets()?, self.open(webhook)?);
+    /// When all of a webhook's URLs are called, each has a queue of its own, so that one that is down or slow
+    /// misses nothing and holds up no other.
+    fn consumers_of(&self, webhook: &Webhook) -> Vec<Consumer> {
+        if webhook.spread == Spread::InTurn || webhook.urls.len() < 2 {
+            return vec![Consumer { settings: webhook.clone(), is_draining: false }];
+        }
+        let own = |(url, number): (&String, usize)| Consumer {
+            settings: Webhook {
+                name: format!("{}#{number}", webhook.name),
+                urls: vec![url.clone()],
+                spread: Spread::InTurn,
+                ..webhook.clone()
+            },
+            is_draining: false,
+        };
+        let has_backlog =
+            self.store.find(KIND, &webhook.name).is_some_and(|named| named.subscriber().queued().events > 0);
+        let backlog = has_backlog.then(|| Consumer { settings: webhook.clone(), is_draining: true });
+        webhook.urls.iter().zip(1..).map(own).chain(backlog).collect()
+    }
+
+    fn start(&self, consumer: &Consumer, before: Option<&Running>) -> Result<Running, Box<dyn Error>> {
+        let webhook = &consumer.settings;
+        let (targets, named) = (webhook.targets()?, self.open(consumer)?);
         let shared = Arc::new(Shared {
             hub: self.shell.hub().clone(),
             key: webhook.secret.key(),
@@ -104,7 +144,7 @@ impl Webhooks {
         let inbox = named.subscriber().attach(None);
         let job = Job { inbox, settings: webhook.clone(), targets, shared: shared.clone(), _permit: self.jobs.take() };
         task.send(job).map_err(|_| "the broker has stopped")?;
-        Ok(Running { settings: webhook.clone(), shared, task })
+        Ok(Running { consumer: consumer.clone(), shared, task })
     }
 
     fn spawn(&self) -> UnboundedSender<Job> {
@@ -118,7 +158,7 @@ impl Webhooks {
     }
 
     /// The webhook's subscriber, which has just its subscription.
-    fn open(&self, webhook: &Webhook) -> Result<Named, Box<dyn Error>> {
+    fn open(&self, Consumer { settings: webhook, is_draining }: &Consumer) -> Result<Named, Box<dyn Error>> {
         let (stored, backlog) = (webhook.durable && self.store.has_disk(), webhook.backlog_bytes);
         let bytes = if stored { backlog } else { backlog.min(QueueLimits::default().bytes) };
         let profile = Profile {
@@ -136,8 +176,8 @@ impl Webhooks {
         if (*was_stored, limits.bytes) != (stored, bytes) {
             log::warn!("{label} keeps the `durable` and `backlog` that it was made with; rename it to change them");
         }
-        let tag = named.subscribe(webhook.interest())?;
-        for (other, _) in named.interests().into_iter().filter(|&(other, _)| other != tag) {
+        let tag = if *is_draining { None } else { Some(named.subscribe(webhook.interest())?) };
+        for (other, _) in named.interests().into_iter().filter(|&(other, _)| Some(other) != tag) {
             named.unsubscribe(other);
         }
         Ok(named)

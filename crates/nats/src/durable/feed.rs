@@ -6,16 +6,18 @@ use std::task::{Context, Poll};
 
 use bellwire_core::{Delivery, DropReason, Inbox, Load, Timer};
 use bellwire_net::{Alarm, Shell};
-use bellwire_store::{Named, Store};
+use bellwire_store::Named;
 use foldhash::HashMap;
 
+use super::standby::Place;
 use super::{
-    ACK_PREFIX, ERROR_HEADER, IDS_HEADER, KIND, Pace, QUEUE_PREFIX, REPLY_HEADER, RESENT_HEADER, error_message,
-    restart_timeout,
+    ACK_PREFIX, ERROR_HEADER, IDS_HEADER, KIND, Pace, QUEUE_PREFIX, REPLY_HEADER, RESENT_HEADER, TAKEN_OVER,
+    error_message, restart_timeout,
 };
 use crate::codec::{Frame, headers};
 use crate::errors;
 use crate::form::Former;
+use crate::service::Server;
 
 pub(crate) struct Feed {
     pub(crate) sid: Box<[u8]>,
@@ -34,6 +36,9 @@ struct Attachment {
     ids: HashMap<u32, String>,
     /// It is dropped after the inbox, when the subscriber has become inactive.
     leaving: Leaving,
+    place: Place,
+    /// True while a newer client has the queue.
+    is_standing_by: bool,
 }
 
 struct Leaving {
@@ -47,18 +52,22 @@ impl Drop for Leaving {
     }
 }
 
+fn take_over(named: &Named) -> Inbox {
+    // What was revoked before now is in the answer to `open`, and may have come back.
+    named.subscriber().take_revoked();
+    named.subscriber().attach(Some(Pace::of(&named.memo()).window()))
+}
+
 impl Feed {
-    pub(crate) fn attach(shell: &Shell, store: &Store, name: &[u8], sid: &[u8]) -> Self {
+    pub(crate) fn attach(server: &Server, name: &[u8], sid: &[u8]) -> Self {
         let name = String::from_utf8_lossy(name).into_owned();
-        let attachment = store.find(KIND, &name).map(|named| {
-            // What was revoked before now is in the answer to `open`, and may have come back.
-            named.subscriber().take_revoked();
-            Attachment {
-                inbox: named.subscriber().attach(Some(Pace::of(&named.memo()).window())),
-                alarm: Alarm::default(),
-                ids: HashMap::default(),
-                leaving: Leaving { named, shell: shell.clone() },
-            }
+        let attachment = server.store.find(KIND, &name).map(|named| Attachment {
+            place: server.durable_clients.join(named.subscriber().id()),
+            inbox: take_over(&named),
+            alarm: Alarm::default(),
+            ids: HashMap::default(),
+            leaving: Leaving { named, shell: server.shell.clone() },
+            is_standing_by: false,
         });
         Self { sid: sid.into(), name, attachment, sent: 0, messages_max: u64::MAX }
     }
@@ -72,7 +81,8 @@ impl Feed {
         buffer: &mut Vec<u8>,
     ) -> Poll<bool> {
         // The subscriber's own subscriptions are suspended, and the attachment goes on.
-        let revoked = self.attachment.as_ref().and_then(|attachment| attachment.inbox.subscriber().take_revoked());
+        let receiving = self.attachment.as_ref().filter(|attachment| !attachment.is_standing_by);
+        let revoked = receiving.and_then(|attachment| attachment.inbox.subscriber().take_revoked());
         for (_, pattern) in revoked.unwrap_or_default() {
             buffer.extend(errors::subscription_denied(pattern.as_bytes(), b"", None).bytes());
         }
@@ -91,7 +101,7 @@ impl Feed {
             Some(Poll::Pending) => return Poll::Pending,
             None if limit.events == 0 => return Poll::Ready(false),
             Some(Poll::Ready(Err(DropReason::Shutdown))) => return Poll::Ready(false),
-            Some(Poll::Ready(Err(DropReason::Replaced))) => "has been taken over by another subscription",
+            Some(Poll::Ready(Err(DropReason::Replaced))) => TAKEN_OVER,
             Some(Poll::Ready(Err(_))) => "has been deleted",
             None => "does not exist",
         };
@@ -103,7 +113,7 @@ impl Feed {
         let frame = Frame { subject: subject.as_bytes(), reply: b"", headers: &block, body: body.as_bytes() };
         frame.write_line(Some(&self.sid), buffer);
         frame.write_payload(buffer);
-        Poll::Ready(false)
+        Poll::Ready(why == TAKEN_OVER)
     }
 
     /// Copies of one event go as one message, which is acknowledged once.
@@ -174,11 +184,20 @@ fn without_brokers_headers(headers: &[u8]) -> Cow<'_, [u8]> {
 }
 
 impl Attachment {
+    /// It fails with [`DropReason::Replaced`] once for each takeover, and goes on when the newer client has left.
     fn poll_take(&mut self, context: &mut Context<'_>, limit: Load) -> Poll<Result<(), DropReason>> {
+        if self.is_standing_by {
+            if !self.place.is_newest(context) {
+                return Poll::Pending;
+            }
+            self.inbox = take_over(&self.leaving.named);
+        }
         loop {
-            let wait = if self.inbox.parcel().is_empty() { self.inbox.resend_overdue() } else { None };
+            let deadline =
+                if self.inbox.parcel().is_empty() { self.inbox.resend_overdue(self.alarm.now()) } else { None };
             let taken = self.inbox.poll_take(context, limit);
-            let deadline = wait.filter(|_| taken.is_pending()).and_then(|wait| self.alarm.now().checked_add(wait));
+            self.is_standing_by = taken == Poll::Ready(Err(DropReason::Replaced));
+            let deadline = deadline.filter(|_| taken.is_pending());
             if deadline.is_none_or(|deadline| self.alarm.poll_until(context, deadline).is_pending()) {
                 return taken;
             }

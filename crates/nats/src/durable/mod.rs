@@ -4,6 +4,7 @@
 mod description;
 mod feed;
 mod requests;
+mod standby;
 
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use crate::service::Server;
 pub use bellwire_store::{PUBLISHER_HEADER, SEQUENCE_HEADER};
 pub(crate) use feed::Feed;
 pub(crate) use requests::{Answer, answer};
+pub(crate) use standby::Lines;
 
 /// Followed by an operation, a dot and a name.
 pub const REQUEST_PREFIX: &str = "$BW.durable.";
@@ -33,6 +35,12 @@ pub const IDS_HEADER: &str = "Bellwire-Subscriptions";
 pub const RESENT_HEADER: &str = "Bellwire-Redelivered";
 /// Marks the broker's news that a message was not stored, or that an attachment has ended.
 pub const ERROR_HEADER: &str = "Bellwire-Error";
+
+/// Ends the [`ERROR_HEADER`] that tells a client of a newer one. The client receives again when that one leaves.
+pub const TAKEN_OVER: &str = "has been taken over by another subscription";
+
+/// Starts the error for a request about a durable subscriber that does not exist.
+pub const NO_SUCH_SUBSCRIBER: &str = "there is no durable subscriber";
 
 /// The store's kind for these subscribers.
 const KIND: &str = "nats";

@@ -6,7 +6,7 @@ use bellwire_core::{Commit, DropReason, Identity, Overflow, QueueLimits};
 use bellwire_store::{CreateError, Interest, Named, Profile};
 
 use super::description::{Description, Listing, Summary};
-use super::{KIND, Pace, WINDOW_MAX, is_anothers, may_use, restart_timeout};
+use super::{KIND, NO_SUCH_SUBSCRIBER, Pace, WINDOW_MAX, is_anothers, may_use, restart_timeout};
 use crate::service::Server;
 use crate::to_json;
 
@@ -44,7 +44,7 @@ pub(crate) fn answer(server: &Server, who: &Identity, rest: &[u8], body: &[u8]) 
         return Err(format!("the durable subscriber {name} is another user's").into());
     }
     let request = if body.trim_ascii().is_empty() { Value::fields([]) } else { Value::from_json(body)? };
-    let find = || store.find(KIND, name).ok_or_else(|| format!("there is no durable subscriber called {name}"));
+    let find = || store.find(KIND, name).ok_or_else(|| format!("{NO_SUCH_SUBSCRIBER} called {name}"));
     let (named, created) = match operation {
         "open" => open(server, who, name, &request)?,
         "info" => return Ok(Answer::new(to_json(&Description::of(&find()?, false)))),

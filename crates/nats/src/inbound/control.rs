@@ -51,7 +51,7 @@ impl Inbound {
             if outbound.feeds.len() >= FEEDS_MAX {
                 return Err(errors::line(errors::TOO_MANY_SUBSCRIPTIONS));
             }
-            outbound.feeds.push_back(Feed::attach(&self.server.shell, &self.server.store, name, sid));
+            outbound.feeds.push_back(Feed::attach(&self.server, name, sid));
             return Ok(());
         }
         if filters::has_filter(subject) && !self.may_filter() {

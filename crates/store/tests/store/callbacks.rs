@@ -135,23 +135,48 @@ fn a_callback_that_fails_everything_loses_nothing_whenever_it_recovers() {
     }
 }
 
+fn failing_bad(bodies: &[String]) -> Option<Outcome> {
+    if bodies.iter().any(|body| body.starts_with("bad")) { failing() } else { Some(Outcome::Delivered) }
+}
+
 #[test]
-fn only_the_events_that_keep_failing_while_others_succeed_are_given_up() {
-    let callback = Callback::taking(100);
-    callback.behave(|bodies| {
-        if bodies.iter().any(|body| body.starts_with("bad")) { failing() } else { Some(Outcome::Delivered) }
+fn events_that_keep_failing_while_others_succeed_are_set_aside_and_tried_ever_less_often() {
+    let (callback, failures) = (Callback::taking(100), Rc::new(Cell::new(0)));
+    let counter = failures.clone();
+    callback.behave(move |bodies| {
+        failing_bad(bodies)
+            .inspect(|outcome| counter.update(|count| count + usize::from(*outcome != Outcome::Delivered)))
     });
     let mut scene = Scene::new(std::slice::from_ref(&callback), Spread::InTurn);
-    let mut dead = scene.rig.dead_letters();
     scene.rig.publish("a", ["0", "1", "bad 1", "bad 2", "2", "3", "bad 3"]);
-    assert_eq!(scene.run(100), None);
-    assert_eq!((callback.taken.take(), scene.named.subscriber().queued().events), (numbers(0..4), 1));
+    assert_eq!((scene.run(100), callback.taken.take()), (None, numbers(0..4)));
     scene.rig.publish("a", ["4"]);
-    assert_eq!((scene.run(100), callback.taken.take()), (None, numbers(4..5)));
-    assert_eq!(
-        take(&mut dead, EVERYTHING).into_iter().map(|(_, body)| body).collect::<Vec<_>>(),
-        ["bad 1", "bad 2", "bad 3"]
-    );
+    assert_eq!((scene.run(1000), callback.taken.take()), (None, numbers(4..5)));
+    failures.set(0);
+    assert_eq!(scene.run(1000), None);
+    assert!((6..=12).contains(&failures.get()), "{failures:?}");
+    assert_eq!(scene.named.subscriber().stats().status, Status::Active);
+    callback.behave(|_| Some(Outcome::Delivered));
+    scene.run(400);
+    callback.taken.borrow_mut().sort();
+    assert_eq!(callback.taken.take(), ["bad 1", "bad 2", "bad 3"]);
+    assert_eq!((scene.named.subscriber().stats().dropped.total(), scene.named.subscriber().queued().events), (0, 0));
+    assert_balanced(&scene.named);
+}
+
+#[test]
+fn a_long_run_of_failing_events_holds_up_none_behind_it() {
+    let callback = Callback::taking(100);
+    callback.behave(failing_bad);
+    let mut scene = Scene::new(std::slice::from_ref(&callback), Spread::InTurn);
+    let bad: Vec<_> = (0..2000).map(|number| format!("bad {number:04}")).collect();
+    scene.rig.publish("a", &bad);
+    scene.rig.publish("a", numbers(0..3));
+    assert_eq!((scene.run(120), callback.taken.take()), (None, numbers(0..3)));
+    callback.behave(|_| Some(Outcome::Delivered));
+    scene.run(400);
+    callback.taken.borrow_mut().sort();
+    assert_eq!(callback.taken.take(), bad);
     assert_balanced(&scene.named);
 }
 

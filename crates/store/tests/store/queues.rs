@@ -67,26 +67,128 @@ fn higher_priorities_come_first_and_expired_events_never() {
     });
 }
 
+const SOON: Option<Duration> = Some(Duration::from_millis(1));
+
+/// A time by which everything is overdue that was sent or set aside at the last call.
+fn much_later(clock: &mut Instant) -> Instant {
+    *clock += Duration::from_secs(1000);
+    *clock
+}
+
+/// Takes what comes, answers it with `verdict`, and lets time pass, until `is_done`. Returns what was handled.
+fn receive_until(
+    inbox: &mut Inbox,
+    clock: &mut Instant,
+    mut verdict: impl FnMut(&str) -> Verdict,
+    is_done: impl Fn(&[String]) -> bool,
+) -> Vec<String> {
+    let (mut handled, mut context) = (Vec::new(), std::task::Context::from_waker(std::task::Waker::noop()));
+    eventually("they have all come", || {
+        inbox.resend_overdue(much_later(clock));
+        if inbox.poll_take(&mut context, EVERYTHING).is_ready() {
+            let parcel: Vec<_> =
+                inbox.parcel().iter().map(|delivery| (delivery.number(), text(delivery.event().body))).collect();
+            inbox.sent(usize::MAX);
+            for (number, body) in parcel {
+                let verdict = verdict(&body);
+                assert!(inbox.subscriber().judge(number, verdict));
+                handled.extend((verdict == Verdict::Handled).then_some(body));
+            }
+        }
+        is_done(&handled)
+    });
+    handled
+}
+
+fn refusing_bad(body: &str) -> Verdict {
+    if body.starts_with("bad") { Verdict::Again } else { Verdict::Handled }
+}
+
 #[test]
-fn a_window_holds_back_and_an_event_that_is_always_passed_over_is_given_up() {
+fn a_window_holds_back_and_an_event_that_is_always_passed_over_is_set_aside() {
     both_ways(|rig, profile| {
-        let (named, mut dead) = (rig.create(profile, &["a"]), rig.dead_letters());
+        let named = rig.create(profile, &["a"]);
         rig.publish("a", numbers(1..30));
-        let window = Window { limit: Load { events: 2, bytes: usize::MAX }, ack_wait: Some(Duration::from_millis(1)) };
-        let mut inbox = named.subscriber().attach(Some(window));
-        // With nothing acknowledged, it is the receiver that is at fault, and nothing is given up.
+        let window = Window { limit: Load { events: 2, bytes: usize::MAX }, ack_wait: SOON };
+        let (mut inbox, mut clock) = (named.subscriber().attach(Some(window)), Instant::now());
+        // With nothing acknowledged, it is the receiver that is at fault, and nothing is set aside.
         for _ in 0..15 {
             assert_eq!(bodies(take(&mut inbox, EVERYTHING)), ["1", "2"]);
-            eventually("they are overdue", || inbox.resend_overdue().is_none());
+            inbox.resend_overdue(much_later(&mut clock));
         }
         for next in 2..12 {
             assert_eq!(bodies(take(&mut inbox, EVERYTHING)), ["1".into(), next.to_string()]);
             named.subscriber().judge(next, Verdict::Handled);
-            eventually("it is overdue", || inbox.resend_overdue().is_none());
+            inbox.resend_overdue(much_later(&mut clock));
         }
-        assert_eq!(bodies(take(&mut dead, EVERYTHING)), ["1"]);
-        assert_eq!(drain(&named), numbers(12..30));
+        assert_eq!(bodies(take(&mut inbox, EVERYTHING)), ["12", "13"]);
+        let mut rest = receive_until(&mut inbox, &mut clock, |_| Verdict::Handled, |handled| handled.len() == 19);
+        rest.remove(rest.iter().position(|body| body == "1").unwrap());
+        assert_eq!((rest, named.subscriber().stats().dropped.total()), (numbers(12..30), 0));
         assert_balanced(&named);
+    });
+}
+
+#[test]
+fn any_number_of_refused_events_lets_the_rest_go_on_and_each_comes_once_it_is_taken() {
+    both_ways(|rig, profile| {
+        let (named, mut random) = (rig.create(profile, &["a"]), fastrand::Rng::with_seed(7));
+        let kind = |number: usize, random: &mut fastrand::Rng| if number < 100 || random.bool() { "bad" } else { "ok" };
+        let sent: Vec<_> = (0..300).map(|number| format!("{} {number:03}", kind(number, &mut random))).collect();
+        sent.chunks(7).for_each(|chunk| rig.publish("a", chunk));
+        let (bad, good): (Vec<_>, Vec<_>) = sent.into_iter().partition(|body| body.starts_with("bad"));
+        let window = Window { limit: Load { events: 16, bytes: usize::MAX }, ack_wait: None };
+        let (mut inbox, mut clock) = (named.subscriber().attach(Some(window)), Instant::now());
+        assert_eq!(receive_until(&mut inbox, &mut clock, refusing_bad, |handled| handled.len() == good.len()), good);
+        let mut late = receive_until(&mut inbox, &mut clock, |_| Verdict::Handled, |late| late.len() == bad.len());
+        late.sort();
+        assert_eq!((late, named.subscriber().queued().events), (bad, 0));
+        assert_eq!(named.subscriber().stats().dropped.total(), 0);
+        assert_balanced(&named);
+    });
+}
+
+/// A queue whose events `bad 1` and `bad 2` have been set aside, and whose others have been handled.
+fn with_two_set_aside(rig: &Rig, profile: Profile) -> (Named, Inbox) {
+    let named = rig.create(profile, &["a"]);
+    rig.publish("a", ["bad 1", "1", "bad 2", "2"]);
+    let window = Window { limit: Load { events: 1, bytes: usize::MAX }, ack_wait: None };
+    let mut inbox = named.subscriber().attach(Some(window));
+    assert_eq!(receive_until(&mut inbox, &mut Instant::now(), refusing_bad, |handled| handled.len() == 2), ["1", "2"]);
+    (named, inbox)
+}
+
+#[test]
+fn what_is_set_aside_outlives_a_kill() {
+    let disk = FaultyDisk::new();
+    let rig = Rig::on(&disk);
+    let (named, _inbox) = with_two_set_aside(&rig, Rig::profile("q", true));
+    block_on(rig.store.sync(&named)).unwrap();
+    assert_eq!(drain(&Rig::on(&disk.after_kill()).find("q")), ["bad 1", "bad 2"]);
+}
+
+#[test]
+fn what_is_set_aside_becomes_dead_letters_when_its_queue_is_deleted() {
+    both_ways(|rig, profile| {
+        let ((named, _inbox), mut dead) = (with_two_set_aside(rig, profile), rig.dead_letters());
+        named.subscriber().close(DropReason::Disconnected);
+        assert_eq!(bodies(take_exactly(&mut dead, 2)), ["bad 1", "bad 2"]);
+        assert_balanced(&named);
+    });
+}
+
+#[test]
+fn acknowledging_all_through_one_that_came_again_leaves_those_that_first_came_after_it() {
+    both_ways(|rig, profile| {
+        let named = rig.create(profile, &["a"]);
+        rig.publish("a", numbers(1..5));
+        let mut inbox = named.subscriber().attach(Some(Window { limit: EVERYTHING, ack_wait: None }));
+        take_exactly(&mut inbox, 4);
+        named.subscriber().judge(2, Verdict::Again);
+        inbox.resend_overdue(much_later(&mut Instant::now()));
+        assert_eq!(bodies(take(&mut inbox, EVERYTHING)), ["2"]);
+        named.subscriber().judge(2, Verdict::HandledThrough);
+        assert_eq!(drain(&named), ["3", "4"]);
     });
 }
 
@@ -200,4 +302,18 @@ fn a_refused_number_is_taken_when_it_is_sent_again_though_later_ones_were_stored
         (rig.hub.dropped().get(DropReason::Duplicate), rig.store.last_sequence(&Identity::default(), "p")),
         (3, 4)
     );
+}
+
+#[test]
+fn a_dead_letter_that_is_published_again_is_no_duplicate() {
+    let rig = Rig::on(&FaultyDisk::new());
+    let (named, mut dead) = (rig.durable("q", &["a"]), rig.dead_letters());
+    rig.try_publish("a", "Bellwire-Publisher: p\r\nBellwire-Sequence: 1\r\n", "1").unwrap();
+    let mut inbox = named.subscriber().attach(None);
+    named.subscriber().judge(take(&mut inbox, EVERYTHING)[0].0, Verdict::Never);
+    block_on(poll_fn(|context| dead.poll_take(context, EVERYTHING))).unwrap();
+    let headers = text(dead.parcel().iter().next().unwrap().event().headers);
+    assert!(headers.contains("Bellwire-Sequence: 1"));
+    rig.try_publish("a", &headers, "1").unwrap();
+    assert_eq!(drain(&named), ["1"]);
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::mem::take;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bellwire_core::{Batch, Commit, Consignment, Event, Fetched, Keeper, Load, Piece, StorageError, Subscriber};
 use parking_lot::Mutex;
@@ -117,6 +117,11 @@ impl Disk {
 impl Keeper for Disk {
     fn now(&self) -> Duration {
         Duration::ZERO
+    }
+
+    /// Only acknowledgement windows use it, and the simulation has none.
+    fn instant(&self) -> Instant {
+        Instant::now()
     }
 
     fn append(&self, consignment: &Arc<Consignment>) -> Result<Commit, StorageError> {

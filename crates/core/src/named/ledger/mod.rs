@@ -1,21 +1,25 @@
 //! A named subscriber's queue: what waits in each lane, and what is out and unsettled.
 
+mod retries;
+mod set_aside;
+
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::consignment::by_lane;
 use super::terms::priority_of;
 use super::{Keeping, LANE_NUMBERS, Terms, Verdict, Window};
 use crate::block::{Block, Run};
 use crate::{Budget, Load};
+use retries::Retries;
 
 /// How much is fetched at once. The next fetch starts when half as much is left.
 const FETCH_BYTES: usize = 512 << 10;
 /// A fetch may take this fraction of what the memory budget allows one holder.
 const FETCH_SHARE: usize = 2048;
-/// An event is given up once it has been sent this many times, and each time a later one was handled.
-const PASSED_OVER_MAX: u8 = 10;
+/// An event is set aside once it has failed this often: it was asked for again, or a later one was handled before it.
+const FAILURES_TO_SET_ASIDE: u8 = 10;
 /// How long an event that was asked for again waits, so that a failing receiver does not spin.
 const AGAIN_AFTER: Duration = Duration::from_secs(1);
 
@@ -29,11 +33,17 @@ pub(crate) struct Ledger {
     lease: u64,
     window: Option<Window>,
     /// When something was last settled, or else first sent.
-    last_progress: Duration,
+    last_progress: Instant,
     /// No entry of `out` is due before this.
-    next_due: Option<Duration>,
-    /// Whether what was fetched has been let go since the subscriber last took anything for good.
+    next_due: Option<Instant>,
+    /// True if the read-ahead was discarded after the last acknowledgement.
     shed: bool,
+    /// Counts the entries that have been sent for the first time in their lease.
+    first_sends: u64,
+    /// That count when this lease began.
+    first_sends_before_lease: u64,
+    /// Made when the first event is set aside.
+    retries: Option<Box<Retries>>,
 }
 
 struct Lane {
@@ -54,15 +64,31 @@ struct Entry {
     /// When it was queued.
     since: Duration,
     /// When to send it again.
-    due: Option<Duration>,
-    /// Whether a later event has been handled since it was last sent, and how often that was so before.
+    due: Option<Instant>,
+    /// Its place in the order in which the receiver first got its events.
+    first_send: u64,
+    /// Whether a later event has been handled since it was last sent.
     is_passed_over: bool,
-    passed_over: u8,
+    /// Whether the receiver has asked for it again since then.
+    is_refused: bool,
+    /// How often either was so before.
+    failures: u8,
+    /// How often it has been set aside.
+    retries: u8,
 }
 
 impl Entry {
     fn new(run: Run, since: Duration) -> Self {
-        Self { run, since, due: None, is_passed_over: false, passed_over: 0 }
+        Self { run, since, due: None, first_send: 0, is_passed_over: false, is_refused: false, failures: 0, retries: 0 }
+    }
+
+    /// The part with these numbers, which it must have.
+    fn part(&self, numbers: &Range<u64>) -> Self {
+        let mut rest = self.clone();
+        if numbers.start > rest.run.number {
+            rest.split_to((numbers.start - rest.run.number) as u32);
+        }
+        rest.split_to((numbers.end - numbers.start) as u32)
     }
 
     fn split_to(&mut self, count: u32) -> Self {
@@ -92,6 +118,12 @@ impl Lane {
         Some(entry)
     }
 
+    /// Discards the read-ahead of a stored queue, and reads again from `number` or from the first that is discarded.
+    fn rewind(&mut self, number: u64) {
+        let first = std::mem::take(&mut self.waiting).front().map_or(number, |first| first.run.number.min(number));
+        (self.unfetched.start, self.waiting_bytes) = (first.min(self.unfetched.start), 0);
+    }
+
     fn fetch(&mut self, keeping: &Keeping, bytes: usize) {
         if !self.unfetched.is_empty() && !std::mem::replace(&mut self.fetching, true) {
             keeping.keeper.fetch(keeping.queue, self.unfetched.start, bytes);
@@ -101,8 +133,20 @@ impl Lane {
 
 impl Ledger {
     pub(crate) fn new(keeping: Keeping) -> Self {
-        let (lanes, out, out_load, last_progress) = Default::default();
-        Self { keeping, lanes, out, out_load, lease: 0, window: None, last_progress, next_due: None, shed: false }
+        Self {
+            last_progress: keeping.keeper.instant(),
+            keeping,
+            lanes: Vec::new(),
+            out: VecDeque::new(),
+            out_load: Load::default(),
+            lease: 0,
+            window: None,
+            next_due: None,
+            shed: false,
+            first_sends: 0,
+            first_sends_before_lease: 0,
+            retries: None,
+        }
     }
 
     fn lane(&mut self, index: u8) -> &mut Lane {
@@ -146,7 +190,15 @@ impl Ledger {
     }
 
     pub(super) fn add_fetched(&mut self, runs: impl Iterator<Item = (Run, Duration)>, block: &Block, budget: &Budget) {
-        runs.for_each(|(run, since)| self.lane_with(run.number).push(Entry::new(run, since)));
+        for (run, since) in runs {
+            let entry = Entry::new(run, since);
+            match self.retries.as_ref().map(|retries| retries.schedule.gaps(&entry.run.numbers())) {
+                Some(wanted) => {
+                    wanted.iter().for_each(|numbers| self.lane_with(numbers.start).push(entry.part(numbers)))
+                }
+                None => self.lane_with(entry.run.number).push(entry),
+            }
+        }
         if block.load().bytes > FETCH_BYTES / 16 {
             // Stragglers must not each pin what they were fetched with.
             let stragglers = self.out.iter_mut().take_while(|entry| entry.is_passed_over);
@@ -156,7 +208,8 @@ impl Ledger {
 
     /// Starts a new lease, and returns it.
     pub(super) fn lend(&mut self, window: Option<Window>) -> u64 {
-        self.put_back(false);
+        self.restore_unscheduled();
+        self.first_sends_before_lease = self.first_sends;
         (self.lease, self.window, self.shed) = (self.lease + 1, window, false);
         self.lease
     }
@@ -168,19 +221,26 @@ impl Ledger {
     /// Moves events into `hand`, unless the first have expired: those are returned instead.
     /// `allowance` is the memory that may be used to fetch more.
     pub(super) fn take(&mut self, limit: Load, allowance: usize, hand: &mut VecDeque<Run>) -> Vec<Run> {
-        let (now, fetch_bytes) = (self.keeping.keeper.now(), FETCH_BYTES.min(allowance / FETCH_SHARE));
+        let fetch_bytes = FETCH_BYTES.min(allowance / FETCH_SHARE);
         let free = self.window.map_or(limit, |window| window.limit.less(self.out_load));
         let mut room = Load { events: limit.events.min(free.events), bytes: limit.bytes.min(free.bytes) };
         let (mut may_start, mut expired) = (free.events > 0 && free.bytes > 0 || self.window.is_none(), Vec::new());
-        if self.out.is_empty() {
-            self.last_progress = now;
+        if self.out.is_empty() && self.window.is_some() {
+            self.last_progress = self.keeping.keeper.instant();
         }
+        let mut clock = None;
         for lane in &mut self.lanes {
             while let Some(first) = lane.waiting.front() {
                 let (events, number) = (first.run.span.events.clone(), first.run.number);
                 let follows = !hand.is_empty() && first.run.span.repeats;
                 let mut count = first.run.count_within(room).max((may_start || follows).into());
+                // A callback's answer is for its whole parcel, so an event that may fail it again goes alone.
+                if self.window.is_none() && (first.retries > 0 || self.out.back().is_some_and(|last| last.retries > 0))
+                {
+                    count = count.min((hand.is_empty() || follows).into());
+                }
                 if first.run.block.has_headers() {
+                    let now = *clock.get_or_insert_with(|| self.keeping.keeper.now());
                     let stale = events.clone().take_while(|&index| first.has_expired(index, now)).count();
                     if stale > 0 && hand.is_empty() {
                         expired.extend(lane.pop(stale as u32).map(|entry| entry.run));
@@ -198,11 +258,21 @@ impl Ledger {
                 let Some(mut entry) = lane.pop(count) else { break };
                 entry.run.span.sent_before = entry.run.span.sent_before.max(was_sent.into());
                 entry.run.span.repeats &= follows;
+                if entry.first_send <= self.first_sends_before_lease {
+                    self.first_sends += 1;
+                    entry.first_send = self.first_sends;
+                }
+                if let Some(retries) = &mut self.retries {
+                    retries.had_last_turn = entry.retries > 0;
+                }
                 lane.sent_to = lane.sent_to.max(entry.run.numbers().end);
                 (room, may_start) = (room.less(entry.run.load()), false);
                 self.out_load += entry.run.load();
                 hand.push_back(entry.run.clone());
                 self.out.push_back(entry);
+            }
+            if let Some(retries) = self.retries.as_ref().filter(|_| !lane.fetching) {
+                lane.unfetched.start = retries.schedule.skip(lane.unfetched.start);
             }
             if lane.waiting_bytes < fetch_bytes / 2 || lane.waiting.is_empty() && hand.is_empty() {
                 lane.fetch(&self.keeping, fetch_bytes);
@@ -260,55 +330,73 @@ impl Ledger {
         while let Some(copy) = self.out.get(end).filter(|next| next.run.span.repeats).map(|next| next.run.number) {
             end = self.isolate(&(copy..copy + 1))? + 1;
         }
-        let now = self.keeping.keeper.now();
+        let now = self.keeping.keeper.instant();
         let in_a_while = self.window.and_then(|window| now.checked_add(window.ack_wait?));
-        let (settled, due) = match verdict {
-            Verdict::Handled | Verdict::Never => (first..end, in_a_while),
-            Verdict::HandledThrough => (0..end, None),
-            Verdict::Working => (0..0, in_a_while),
-            Verdict::Again => (0..0, Some(now + AGAIN_AFTER)),
-        };
-        if settled.is_empty() {
-            self.out.range_mut(first..end).for_each(|entry| entry.due = due);
-        }
-        for entry in self.out.range_mut(..settled.start).rev().take_while(|entry| !entry.is_passed_over) {
-            (entry.is_passed_over, entry.due) = (true, entry.due.or(due));
-        }
-        if settled.is_empty() || settled.start > 0 {
-            self.next_due = self.next_due.into_iter().chain(due).min();
-        }
         self.last_progress = now;
-        let mut runs = Vec::new();
-        settled.clone().for_each(|_| self.remove(settled.start, &mut runs));
-        Some(runs)
+        let mut settled = Vec::new();
+        match verdict {
+            Verdict::Handled | Verdict::Never => {
+                for entry in self.out.range_mut(..first).rev().take_while(|entry| !entry.is_passed_over) {
+                    (entry.is_passed_over, entry.due) = (true, entry.due.or(in_a_while));
+                }
+                self.note_due(in_a_while.filter(|_| first > 0));
+                for _ in first..end {
+                    self.remove(first, &mut settled);
+                }
+            }
+            Verdict::HandledThrough => {
+                // After a resend, `out` may have an event ahead of this one that the receiver first got after it.
+                let order = |entry: &Entry| (entry.first_send, entry.run.number);
+                let (last, mut place) = (order(&self.out[end - 1]), 0);
+                for _ in 0..end {
+                    if order(&self.out[place]) <= last { self.remove(place, &mut settled) } else { place += 1 }
+                }
+            }
+            Verdict::Working => {
+                self.out.range_mut(first..end).for_each(|entry| entry.due = in_a_while);
+                self.note_due(in_a_while);
+            }
+            Verdict::Again => {
+                // One that has been set aside before has its own pause, and need not keep its place in the window.
+                let due = Some(if self.out[first].retries > 0 { now } else { now + AGAIN_AFTER });
+                self.out.range_mut(first..end).for_each(|entry| (entry.due, entry.is_refused) = (due, true));
+                self.note_due(due);
+            }
+        }
+        Some(settled)
     }
 
-    /// Returns the events that are given up, and how long it is until any more can be overdue.
-    pub(super) fn resend_overdue(&mut self) -> (Vec<Run>, Option<Duration>) {
-        let now = self.keeping.keeper.now();
+    fn note_due(&mut self, due: Option<Instant>) {
+        self.next_due = self.next_due.into_iter().chain(due).min();
+    }
+
+    /// Queues again what is overdue, or sets it aside. Returns when this must next be called.
+    pub(crate) fn resend_overdue(&mut self, now: Instant) -> Option<Instant> {
         let all_due = self.window.and_then(|window| self.last_progress.checked_add(window.ack_wait?));
-        let (mut given_up, mut next) = (Vec::new(), self.next_due.into_iter().chain(all_due).min());
-        if next.is_some_and(|next| next <= now) {
-            for entry in std::mem::take(&mut self.out) {
+        if self.next_due.into_iter().chain(all_due).any(|due| due <= now) {
+            for mut entry in std::mem::take(&mut self.out) {
                 if entry.due.into_iter().chain(all_due).all(|due| now < due) {
                     self.out.push_back(entry);
-                } else if entry.is_passed_over && entry.passed_over + 1 >= PASSED_OVER_MAX {
-                    self.out.push_back(entry);
-                    self.remove(self.out.len() - 1, &mut given_up);
+                    continue;
+                }
+                let has_failed = entry.is_passed_over || entry.is_refused;
+                entry.failures = entry.failures.saturating_add(has_failed.into());
+                if has_failed && (entry.retries > 0 || entry.failures >= FAILURES_TO_SET_ASIDE) {
+                    self.set_entry_aside(entry, Some(now));
                 } else {
-                    self.requeue(Entry { passed_over: entry.passed_over + u8::from(entry.is_passed_over), ..entry });
+                    self.requeue(entry);
                 }
             }
             self.next_due = self.out.iter().filter_map(|entry| entry.due).min();
-            next = self.next_due.into_iter().chain(all_due).min();
         }
-        (given_up, next.filter(|_| !self.out.is_empty()).map(|next| next.saturating_sub(now)))
+        let next_overdue = self.next_due.into_iter().chain(all_due).min().filter(|_| !self.out.is_empty());
+        next_overdue.into_iter().chain(self.retry_due(now)).min()
     }
 
     fn requeue(&mut self, mut entry: Entry) {
         self.out_load -= entry.run.load();
         entry.run.span.sent_before = entry.run.span.sent_before.saturating_add(1);
-        self.lane_with(entry.run.number).push(Entry { due: None, is_passed_over: false, ..entry });
+        self.lane_with(entry.run.number).push(Entry { due: None, is_passed_over: false, is_refused: false, ..entry });
     }
 
     /// Requeues all that is out. A stored queue whose subscriber is `away` then frees its memory.
@@ -318,10 +406,7 @@ impl Ledger {
         }
         self.next_due = None;
         if away && self.keeping.stored && !std::mem::replace(&mut self.shed, true) {
-            for lane in &mut self.lanes {
-                let first = std::mem::take(&mut lane.waiting).front().map(|first| first.run.number);
-                (lane.unfetched.start, lane.waiting_bytes) = (first.unwrap_or(lane.unfetched.start), 0);
-            }
+            self.lanes.iter_mut().for_each(|lane| lane.rewind(u64::MAX));
         }
     }
 
@@ -330,6 +415,7 @@ impl Ledger {
     pub(crate) fn close(&mut self, dead_letters: bool) -> Vec<Run> {
         self.shed = false;
         self.put_back(true);
+        self.restore_all();
         self.keeping.keeper.closed(self.keeping.queue);
         let waiting = self.lanes.iter_mut().flat_map(|lane| std::mem::take(&mut lane.waiting));
         let runs = waiting.map(|entry| entry.run).collect();
