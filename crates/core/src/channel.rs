@@ -2,7 +2,7 @@ use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 
 use parking_lot::Mutex;
 
@@ -343,6 +343,11 @@ impl Ticket {
         self.storing.as_ref().map(|storing| &storing.commit)
     }
 
+    /// Why some of its durable events are stored for nobody, if that is known already.
+    pub fn refusal(&self) -> Option<StorageError> {
+        self.storing.as_ref()?.refusal
+    }
+
     /// Leaves waiting for the disk to the caller.
     pub fn take_storing(&mut self) -> Option<Storing> {
         self.storing.take()
@@ -360,9 +365,8 @@ impl Future for Ticket {
                 return Poll::Pending;
             }
         }
-        match &mut self.storing {
-            Some(storing) => Pin::new(&mut storing.commit).poll(context).map_err(Refusal::NotStored),
-            None => Poll::Ready(Ok(())),
-        }
+        let Some(storing) = &mut self.storing else { return Poll::Ready(Ok(())) };
+        ready!(Pin::new(&mut storing.commit).poll(context))?;
+        Poll::Ready(storing.refusal.map_or(Ok(()), |error| Err(error.into())))
     }
 }

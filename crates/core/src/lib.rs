@@ -53,8 +53,8 @@ pub use event::{Event, Format, NodeId, Via};
 pub use hub::{Hub, HubOptions, Json};
 pub use inbox::{Delivery, Inbox, Parcel};
 pub use named::{
-    Commit, Consignment, Fetched, Keeper, Keeping, LANE_NUMBERS, PRIORITY_HEADER, Piece, Recipient, StorageError,
-    Storing, Stretch, TTL_HEADER, Terms, Verdict, Window,
+    Commit, Consignment, Fetched, FreeSpace, Keeper, Keeping, LANE_NUMBERS, PRIORITY_HEADER, Piece, Recipient,
+    StorageError, Storing, Stretch, TTL_HEADER, Terms, Verdict, Window,
 };
 pub use observer::Observer;
 pub use queue::{Load, Overflow, QueueLimits, QueueRule};

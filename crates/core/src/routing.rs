@@ -46,6 +46,8 @@ pub(crate) struct Routed {
     pub(crate) unanswered: Vec<u32>,
     /// Events that a subscriber had no room for.
     pub(crate) rejected: Vec<(Subscriber, Vec<Run>)>,
+    /// Events that a stored queue missed because the disk is short, and its backlog is among the longest.
+    pub(crate) crowded_out: Vec<(Subscriber, Vec<Run>)>,
     /// Events that were withheld from a subscriber, and why.
     pub(crate) withheld: Vec<(Subscriber, DropReason, Vec<Run>)>,
     /// Subscriptions that have reached their count.

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use bellwire_core::{Batch, Channel, Commit, DropReason, Event, StorageError, Storing};
 
 use crate::connection::End;
-use crate::durable::{Answer, error_message};
+use crate::durable::{Answer, SEQUENCE_HEADER, error_message};
 use crate::outbound::Outbound;
 
 pub(crate) enum Pending {
@@ -86,9 +86,7 @@ impl Confirmations {
                 (Some(Pending::Answer(reply, answer)), _) => {
                     (tell_answer(&reply, answer, outcome, channel, outbound), None).1
                 }
-                (Some(Pending::Events(storing)), Err(error)) => {
-                    (!tell_unstored(&storing, error, channel, outbound)).then_some(error)
-                }
+                (Some(Pending::Events(storing)), _) => tell_unstored(&storing, outcome, channel, outbound).err(),
                 (Some(Pending::Originals(_)), Err(error)) => Some(error),
                 _ => None,
             };
@@ -118,11 +116,34 @@ fn tell_answer(
     }
 }
 
-/// Returns whether the client is subscribed to a reply subject for each of the events.
-fn tell_unstored(storing: &Storing, error: StorageError, channel: &Channel, outbound: &Outbound) -> bool {
+/// Tells the client of the events that were not stored. It fails if that takes closing the connection.
+fn tell_unstored(
+    Storing { consignment, refusal, .. }: &Storing,
+    outcome: Result<(), StorageError>,
+    channel: &Channel,
+    outbound: &Outbound,
+) -> Result<(), StorageError> {
+    if let Some(error) = *refusal {
+        // The disk works, and one backlog has its share of it. That must not cut off a publisher that asked for nothing.
+        let (numbered, others): (Vec<_>, Vec<_>) =
+            consignment.refused().partition(|event| event.header(SEQUENCE_HEADER).is_some());
+        let _ = reply_with_error(others.into_iter().filter(|event| !event.reply.is_empty()), error, channel, outbound);
+        reply_with_error(numbered.into_iter(), error, channel, outbound)?;
+    }
+    let events = consignment.stretches().flat_map(|stretch| stretch.events()).map(|(event, _)| event);
+    outcome.or_else(|error| reply_with_error(events, error, channel, outbound))
+}
+
+/// It fails with `error` unless the client is subscribed to a reply subject for each of the events.
+fn reply_with_error<'a>(
+    mut events: impl Iterator<Item = Event<'a>>,
+    error: StorageError,
+    channel: &Channel,
+    outbound: &Outbound,
+) -> Result<(), StorageError> {
     let ((line, body), mut errors) = (error_message(&format!("not stored: {error}")), Batch::default());
-    let mut events = storing.consignment.stretches().flat_map(|stretch| stretch.events());
-    let have_replies = events
-        .all(|(event, _)| errors.push(Event { headers: line.as_bytes(), ..Event::new(event.reply, &body) }).is_ok());
-    channel.notify(outbound.subscriber(), errors) && have_replies
+    let have_replies =
+        events.all(|event| errors.push(Event { headers: line.as_bytes(), ..Event::new(event.reply, &body) }).is_ok());
+    let have_arrived = errors.is_empty() || channel.notify(outbound.subscriber(), errors);
+    if have_replies && have_arrived { Ok(()) } else { Err(error) }
 }

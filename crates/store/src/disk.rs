@@ -28,6 +28,10 @@ pub trait Disk: Send + Sync {
     fn remove(&self, name: &str) -> io::Result<()>;
     /// Makes its list of files last.
     fn sync(&self) -> io::Result<()>;
+    /// How many more bytes its file system would take, if that is known.
+    fn available(&self) -> Option<u64> {
+        None
+    }
 }
 
 /// An open file. Changes to it last only after [`sync`](Self::sync).
@@ -107,6 +111,12 @@ impl Disk for Directory {
 
     fn sync(&self) -> io::Result<()> {
         self.handle.lock().as_ref().map_or(Ok(()), File::sync_all)
+    }
+
+    fn available(&self) -> Option<u64> {
+        let found = rustix::fs::fstatvfs(self.handle.lock().as_ref()?).ok()?;
+        // Some file systems, such as ramfs, have no size and report none.
+        (found.f_blocks > 0).then(|| found.f_bavail.saturating_mul(found.f_frsize))
     }
 }
 

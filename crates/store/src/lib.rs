@@ -17,6 +17,7 @@ mod record;
 mod recovery;
 mod sequences;
 mod shared;
+mod space;
 mod state_file;
 mod store;
 mod tidy;

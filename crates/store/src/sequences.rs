@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bellwire_core::{
     Admission, Batch, Channel, Commit, DROP_REASON_HEADER, DropReason, Event, Identity, PRIORITY_HEADER, Refusal,
-    TTL_HEADER, Terms,
+    TTL_HEADER, Terms, Ticket,
 };
 use foldhash::{HashMap, HashSet};
 
@@ -190,11 +190,15 @@ impl Store {
         if duplicates > 0 {
             channel.count_dropped(duplicates, DropReason::Duplicate, "its sequence number has been used");
         }
-        let commit = if let Admission::Waiting(ticket) = &admission { ticket.commit() } else { None };
+        let ticket = if let Admission::Waiting(ticket) = &admission { Some(ticket) } else { None };
+        let (commit, is_refused) = (ticket.and_then(Ticket::commit), ticket.and_then(Ticket::refusal).is_some());
         sequences.batches_seen += 1;
         for (key, mark, numbers) in changed.into_values() {
             let publisher = sequences.publishers.entry(key.clone()).or_default();
             (publisher.mark, publisher.last_seen) = (mark, sequences.batches_seen);
+            if is_refused && !numbers.is_empty() {
+                publisher.mark.doubtful = widen(&publisher.mark.doubtful, &numbers);
+            }
             match (publisher.unsynced.last_mut(), commit.filter(|_| !numbers.is_empty())) {
                 (Some((earlier, same)), Some(commit)) if same == commit => *earlier = widen(earlier, &numbers),
                 (_, commit) => publisher.unsynced.extend(commit.map(|commit| (numbers, commit.clone()))),

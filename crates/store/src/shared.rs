@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
-use bellwire_core::{Commit, Consignment, Hub, Keeper, StorageError, Subscriber};
+use bellwire_core::{Commit, Consignment, FreeSpace, Hub, Keeper, StorageError, Subscriber};
 use parking_lot::{Condvar, Mutex, RwLock};
 
 use crate::catalog::Catalog;
@@ -13,6 +13,7 @@ use crate::disk::Disk;
 use crate::reader::{self, Fetch};
 use crate::record::SHARE_BYTES;
 use crate::sequences::Sequences;
+use crate::space::Space;
 use crate::store::Roster;
 use crate::{StoreOptions, writer};
 
@@ -25,6 +26,7 @@ pub(crate) struct Shared {
     pub(crate) options: StoreOptions,
     pub(crate) catalog: Mutex<Catalog>,
     pub(crate) sequences: Mutex<Sequences>,
+    pub(crate) space: Mutex<Space>,
     pub(crate) roster: RwLock<Roster>,
     pub(crate) writer: Worker<Group>,
     pub(crate) reader: Worker<Vec<Fetch>>,
@@ -43,6 +45,8 @@ pub(crate) struct Group {
     pub(crate) changes_stored: Option<Commit>,
     /// There are changes that nobody waits for.
     pub(crate) has_changes: bool,
+    /// Events have been refused for want of space.
+    pub(crate) has_refusals: bool,
 }
 
 impl Group {
@@ -166,9 +170,18 @@ impl Keeper for Shared {
                 return Err(StorageError::Behind);
             }
             group.bytes += bytes;
+            self.space.lock().reserve(bytes);
             group.consignments.push(consignment.clone());
             Ok(group.events_stored.get_or_insert_default().clone())
         })?
+    }
+
+    fn free_space(&self) -> FreeSpace {
+        self.space.lock().free()
+    }
+
+    fn note_short_of_space(&self) {
+        let _ = self.writer.give(self, writer::run, |group| (group.has_changes, group.has_refusals) = (true, true));
     }
 
     fn fetch(&self, queue: u64, from: u64, bytes: usize) {

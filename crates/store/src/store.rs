@@ -107,6 +107,7 @@ impl Store {
             options,
             sequences: Mutex::new(Sequences::new(catalog.marks.clone().into_iter())),
             catalog: Mutex::default(),
+            space: Mutex::default(),
             roster: RwLock::default(),
             writer: Default::default(),
             reader: Default::default(),
@@ -119,6 +120,7 @@ impl Store {
             store.0.roster.write().add(id, &named);
         }
         *store.0.catalog.lock() = catalog;
+        store.0.measure_space(0);
         Ok(store)
     }
 

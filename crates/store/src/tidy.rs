@@ -48,7 +48,7 @@ impl Writer<'_> {
             let head_bytes = catalog.segments.get(&catalog.head).copied().unwrap_or(0);
             (uses(&catalog), catalog.head, head_bytes, catalog.disk_bytes())
         };
-        let pressed = std::mem::take(&mut self.short_of_room) || disk_bytes > self.shared.options.disk_limit / 4 * 3;
+        let pressed = std::mem::take(&mut self.short_of_room) || disk_bytes > self.shared.space.lock().room / 4 * 3;
         let head_is_settled = uses.remove(&head).is_some_and(|used| used.by_all == 0);
         let roll = head_is_settled && head_bytes > if pressed { 0 } else { SETTLED_HEAD_BYTES_MIN };
         if roll
@@ -58,7 +58,7 @@ impl Writer<'_> {
         {
             self.checkpoint(roll)?;
         }
-        let bytes_max = self.segment_bytes / SPARSE_FRACTION;
+        let bytes_max = self.segment_bytes() / SPARSE_FRACTION;
         uses.retain(|number, used| {
             (1..=bytes_max).contains(&used.by_largest)
                 && self.dense.get(number).is_none_or(|&before| used.by_all <= before / 2)

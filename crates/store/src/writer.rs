@@ -35,7 +35,6 @@ pub(crate) struct Writer<'a> {
     head_is_new: bool,
     /// A segment that was made for a state file that could not be written, and so is still empty.
     unused: Option<u64>,
-    pub(crate) segment_bytes: u64,
     /// Whether events have been refused for want of room since the last tidying.
     pub(crate) short_of_room: bool,
     /// Segments that were found too full to be worth emptying, with the bytes that queues had in them.
@@ -60,7 +59,6 @@ fn write_until_stopped(shared: &Shared, in_flight: &mut Group) {
         behind: false,
         head_is_new: false,
         unused: None,
-        segment_bytes: (shared.options.disk_limit / 16).clamp(*SEGMENT_BYTES.start(), *SEGMENT_BYTES.end()),
         short_of_room: false,
         dense: HashMap::default(),
         last_complaint: None,
@@ -79,7 +77,7 @@ fn write_until_stopped(shared: &Shared, in_flight: &mut Group) {
         prompt_commits = if now - idle_since < POLL_WINDOW { prompt_commits.saturating_add(1) } else { 0 };
         let with_changes = write_at.take_if(|at| *at <= now).is_some() || stopping;
         let rolled = writer.commit(in_flight, with_changes);
-        *in_flight = Group::default();
+        let written = std::mem::take(in_flight).bytes;
         let urgent = (rolled || writer.short_of_room) && shared.catalog.lock().freed > 0;
         if tidy_at.take_if(|at| *at <= now).is_some() || urgent || stopping {
             let tidied = writer.tidy(stopping);
@@ -88,6 +86,7 @@ fn write_until_stopped(shared: &Shared, in_flight: &mut Group) {
         if stopping {
             return;
         }
+        shared.measure_space(written);
         if tidy_at.is_none() && (writer.is_state_stale() || shared.catalog.lock().freed > 0) {
             tidy_at = Some(now + TIDY_DELAY);
         }
@@ -95,6 +94,11 @@ fn write_until_stopped(shared: &Shared, in_flight: &mut Group) {
 }
 
 impl Writer<'_> {
+    /// Space is given back a segment at a time, so a segment must be well under what a long backlog leaves free.
+    pub(crate) fn segment_bytes(&self) -> u64 {
+        (self.shared.space.lock().room / 16).clamp(*SEGMENT_BYTES.start(), *SEGMENT_BYTES.end())
+    }
+
     /// Whether the state file should be written again, even if no segment can go.
     pub(crate) fn is_state_stale(&self) -> bool {
         self.behind || self.head_is_new && self.head.as_ref().is_some_and(|head| head.length > 0)
@@ -128,6 +132,7 @@ impl Writer<'_> {
             let group = &mut shared.writer.inbox.lock().to_do;
             std::mem::replace(group, Group { has_changes: group.has_changes, ..Group::default() })
         };
+        self.short_of_room |= in_flight.has_refusals;
         let Group { ref consignments, bytes, ref events_stored, ref changes_stored, .. } = *in_flight;
         let has_room = bytes == 0 || shared.catalog.lock().disk_bytes() + bytes as u64 <= shared.options.disk_limit;
         let marks = if has_room && (bytes > 0 || with_changes) { sequences.take_changes() } else { Vec::new() };
@@ -184,7 +189,7 @@ impl Writer<'_> {
     }
 
     pub(crate) fn head_with_room(&mut self) -> io::Result<&mut Head> {
-        if self.head.as_ref().is_none_or(|head| u64::from(head.length) >= self.segment_bytes) {
+        if self.head.as_ref().is_none_or(|head| u64::from(head.length) >= self.segment_bytes()) {
             self.checkpoint(true)?;
         }
         self.head.as_mut().ok_or_else(|| io::ErrorKind::NotFound.into())
@@ -209,7 +214,7 @@ impl Writer<'_> {
             let number = *self.unused.get_or_insert(number + 1);
             let file = disk.open(&segment_name(number), true)?;
             disk.sync()?;
-            let ahead = (self.segment_bytes / 8).min(1 << 20);
+            let ahead = (self.segment_bytes() / 8).min(1 << 20);
             self.head = Some(Head::new(number, file, salt, ahead));
         }
         let (state, kept) = {

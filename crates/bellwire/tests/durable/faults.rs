@@ -93,7 +93,7 @@ fn exchange(server: &Server, bytes: &str) -> String {
 }
 
 #[test]
-fn a_full_file_system_refuses_durable_events_keeps_the_old_ones_and_recovers() {
+fn a_full_file_system_refuses_only_the_longest_backlogs_events_keeps_the_old_ones_and_recovers() {
     let directory = tempdir().unwrap();
     let (serve, mut command) = (Server::command(directory.path()), Command::new("unshare"));
     command.args(["--map-root-user", "--mount", "sh", "-c", "mount -t tmpfs -o size=4m none \"$0\" && exec \"$@\""]);
@@ -101,11 +101,18 @@ fn a_full_file_system_refuses_durable_events_keeps_the_old_ones_and_recovers() {
         Server::of(Process::start(command.arg(directory.path()).arg(serve.get_program()).args(serve.get_args())));
     let (publisher, body) = (server.client(), |number: usize| format!("{number:10000}"));
     leave_durable(&publisher, "q", "a");
-    let publish = |client: &Client, number| client.publish("a", &body(number)).and_then(|()| client.flush(PATIENCE));
+    let publish = |client: &Client, number| {
+        let body = body(number);
+        let event = Outgoing::new(&body).sequence("p", number as u64 + 1);
+        client.publish("a", event).and_then(|()| client.flush(PATIENCE))
+    };
     let stored = (0..).take_while(|&number| publish(&publisher, number).is_ok()).count();
     assert!((200..420).contains(&stored), "{stored}");
-    let large = "x".repeat(1 << 20);
-    let told = exchange(&server, &format!("PUB a {}\r\n{large}\r\n", large.len()));
+    let large = "x".repeat(1_000_000);
+    assert_eq!(exchange(&server, &format!("PUB a {}\r\n{large}\r\n", large.len())), "PONG\r\n");
+    let headers = "NATS/1.0\r\nBellwire-Publisher: other\r\nBellwire-Sequence: 1\r\n\r\n";
+    let told =
+        exchange(&server, &format!("HPUB a {} {}\r\n{headers}{large}\r\n", headers.len(), headers.len() + large.len()));
     assert!(
         told.starts_with("INFO {") && told.ends_with("\"bellwire_error\":\"Not Stored: the disk is full\"}\r\n"),
         "{told}"
@@ -113,12 +120,17 @@ fn a_full_file_system_refuses_durable_events_keeps_the_old_ones_and_recovers() {
     let told = exchange(&server, &format!("SUB me 1\r\nPUB a me {}\r\n{large}\r\n", large.len()));
     assert!(told.contains("Bellwire-Error: not stored: the disk is full\r\n") && told.ends_with("PONG\r\n"), "{told}");
     assert_eq!(exchange(&server, "SUB b 1\r\nPUB b 2\r\nhi\r\n"), "MSG b 1 2\r\nhi\r\nPONG\r\n");
-    server.process.stderr.find("No space left on device");
+    server.process.stderr.find("% of the room");
+    server.process.stderr.find("the disk is short");
+    let healthy = server.client();
+    healthy.open_durable(Durable::new("healthy").subscribe("c")).unwrap();
+    healthy.publish("c", &body(7)).unwrap();
+    assert_eq!(bodies(&healthy, 1), [body(7)]);
     let subscriber = server.client();
     subscriber.attach_durable("q").unwrap();
     assert_eq!(bodies(&subscriber, stored), (0..stored).map(body).collect::<Vec<_>>());
-    eventually("there is room again", || publish(&server.client(), 0).is_ok());
-    assert_eq!(bodies(&subscriber, 1), [body(0)]);
+    eventually("there is room again", || publish(&server.client(), stored).is_ok());
+    assert_eq!(bodies(&subscriber, 1), [body(stored)]);
 }
 
 #[test]

@@ -105,6 +105,10 @@ impl Hub {
         for (subscriber, runs) in routed.rejected.drain(..) {
             self.report_drops(&subscriber.options().name, DropReason::QueueFull, "", &runs);
         }
+        for (subscriber, runs) in routed.crowded_out.drain(..) {
+            let why = "the disk is short, and this backlog has its share of it";
+            self.report_drops(&subscriber.options().name, DropReason::NotStored, why, &runs);
+        }
         for (subscriber, reason, runs) in routed.withheld.drain(..) {
             subscriber.count_withheld(reason, runs.iter().map(Run::len).sum());
             self.report_drops(&subscriber.options().name, reason, "", &runs);

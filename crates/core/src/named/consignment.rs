@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::terms::lane_of;
-use super::{Commit, StorageError};
+use super::{Admitted, Commit, StorageError};
 use crate::block::{Block, Run, Span};
 use crate::routing::Routed;
 use crate::{DropReason, Event, Load, Status, Subscriber};
@@ -30,6 +30,8 @@ pub struct Consignment {
     block: Arc<Block>,
     stretches: Vec<Part>,
     recipients: Vec<Recipient>,
+    /// Events that were wanted, and are stored for nobody because the disk is short.
+    refused: Vec<Range<u32>>,
 }
 
 struct Part {
@@ -67,6 +69,11 @@ impl Consignment {
         })
     }
 
+    /// The events that were wanted, and are stored for nobody because the disk is short.
+    pub fn refused(&self) -> impl Iterator<Item = Event<'_>> {
+        self.refused.iter().cloned().flatten().map(|index| self.block.get(index))
+    }
+
     /// What it holds in memory.
     pub fn load(&self) -> Load {
         self.block.load()
@@ -94,6 +101,8 @@ pub struct Storing {
     pub consignment: Arc<Consignment>,
     /// It ends when they are there, or cannot be.
     pub commit: Commit,
+    /// Why some were [refused](Consignment::refused), if any were.
+    pub refusal: Option<StorageError>,
 }
 
 /// The matches of stored queues, as routing finds them.
@@ -129,17 +138,23 @@ impl Draft {
     pub(crate) fn consign(mut self, block: &Arc<Block>, routed: &mut Routed) -> Option<Storing> {
         let keeper = self.recipients.first()?.subscriber.keeping()?.keeper.clone();
         self.join_last();
-        let mut made = Consignment { block: block.clone(), stretches: Vec::new(), recipients: Vec::new() };
-        let mut ends = Vec::new();
+        let (stretches, recipients, refused) = Default::default();
+        let mut made = Consignment { block: block.clone(), stretches, recipients, refused };
+        let (mut ends, mut free) = (Vec::new(), keeper.free_space());
         for Part { events, recipients, .. } in self.stretches {
             let recipients = &mut self.recipients[recipients];
             recipients.sort_by_key(|recipient| recipient.queue);
             ends.clear();
+            let mut was_disk_short = false;
             for Recipient { subscriber, .. } in &*recipients {
-                let end = events.start + subscriber.admit(&Run::of(block.clone(), Span::of(events.clone())));
+                let Admitted { events: taken, is_disk_short } =
+                    subscriber.admit(&Run::of(block.clone(), Span::of(events.clone())), free);
+                let end = events.start + taken;
                 if end < events.end {
-                    routed.rejected.push((subscriber.clone(), vec![Run::of(block.clone(), Span::of(end..events.end))]));
+                    let missed = if is_disk_short { &mut routed.crowded_out } else { &mut routed.rejected };
+                    missed.push((subscriber.clone(), vec![Run::of(block.clone(), Span::of(end..events.end))]));
                 }
+                was_disk_short |= is_disk_short;
                 ends.push(end);
             }
             let mut start = events.start;
@@ -156,13 +171,23 @@ impl Draft {
                 }));
                 start = end;
             }
+            free.bytes = free.bytes.saturating_sub(block.load_of(events.start..start).bytes as u64);
+            if was_disk_short && start < events.end {
+                made.refused.push(start..events.end);
+            }
         }
-        let made = Some(made).filter(|made| !made.stretches.is_empty()).map(Arc::new)?;
+        if !routed.crowded_out.is_empty() {
+            keeper.note_short_of_space();
+        }
+        let (refusal, made) = ((!made.refused.is_empty()).then_some(free.shortage), Arc::new(made));
+        if made.stretches.is_empty() {
+            return refusal.map(|_| Storing { commit: Commit::ended(Ok(())), consignment: made, refusal });
+        }
         let commit = keeper.append(&made).unwrap_or_else(|error| {
             routed.unstorable = Some(error);
             Commit::ended(Err(error))
         });
-        Some(Storing { commit, consignment: made })
+        Some(Storing { commit, consignment: made, refusal })
     }
 }
 

@@ -39,6 +39,12 @@ pub trait Keeper: Send + Sync {
     /// [`Consignment::fail`], and then ends the commit. If it refuses at once, it does neither.
     fn append(&self, consignment: &Arc<Consignment>) -> Result<Commit, StorageError>;
 
+    /// The room that is left for new events, after all that have been appended.
+    fn free_space(&self) -> FreeSpace;
+
+    /// Events have been refused for want of [`free_space`](Self::free_space), so that should be measured again.
+    fn note_short_of_space(&self);
+
     /// Fetches about `bytes` of a queue's unsettled events, from number `from` on and within its
     /// lane, for [`Subscriber::fetched`].
     fn fetch(&self, queue: u64, from: u64, bytes: usize);
@@ -51,6 +57,33 @@ pub trait Keeper: Send + Sync {
 
     /// Nothing more will be fetched from a closed queue.
     fn discard(&self, queue: u64);
+}
+
+/// How much more can be stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FreeSpace {
+    /// In bytes.
+    pub bytes: u64,
+    /// What an event that does not fit is refused with.
+    pub shortage: StorageError,
+}
+
+impl FreeSpace {
+    /// A backlog may be this many times the free space. So the longest stops growing first, and leaves room for the rest.
+    const BACKLOG_FACTOR: u64 = 9;
+
+    /// How many bytes a backlog of this length may grow by, which come out of the free space.
+    fn room_for(self, backlog: Load) -> usize {
+        let excess = self.bytes.saturating_mul(Self::BACKLOG_FACTOR).saturating_sub(backlog.bytes as u64);
+        (excess / (Self::BACKLOG_FACTOR + 1)).try_into().unwrap_or(usize::MAX)
+    }
+}
+
+/// How many of a run's first events a stored queue has taken.
+pub(crate) struct Admitted {
+    pub(crate) events: u32,
+    /// Whether the rest were left for want of disk, and not for the queue's own limit.
+    pub(crate) is_disk_short: bool,
 }
 
 /// What makes a subscriber a named one.
@@ -191,15 +224,19 @@ impl Subscriber {
     }
 
     /// Counts `run` as matched by a stored queue, which takes as many of its events as it has room for.
-    pub(crate) fn admit(&self, run: &Run) -> u32 {
+    pub(crate) fn admit(&self, run: &Run, free: FreeSpace) -> Admitted {
         let mut state = self.lock();
         let limits = self.options().queue;
         let room = Load { events: limits.events.unwrap_or(usize::MAX), bytes: limits.bytes }.less(state.queued);
-        let taken = run.count_within(room).max((state.queued.events == 0).into());
+        let disk_room = free.room_for(state.queued);
+        let within_limit = run.count_within(room).max((state.queued.events == 0).into());
+        let events = run.count_within(Load { events: within_limit as usize, bytes: disk_room });
+        let is_disk_short = events < within_limit;
         state.matched += run.len() as u64;
-        state.queued += run.block.load_of(run.span.events.start..run.span.events.start + taken);
-        state.count_dropped(DropReason::QueueFull, run.len() - taken as usize);
-        taken
+        state.queued += run.block.load_of(run.span.events.start..run.span.events.start + events);
+        let reason = if is_disk_short { DropReason::NotStored } else { DropReason::QueueFull };
+        state.count_dropped(reason, run.len() - events as usize);
+        Admitted { events, is_disk_short }
     }
 
     /// As [`poll_take`](Self::poll_take), for the holder of `lease`.

@@ -27,7 +27,8 @@ impl Subscriber {
             hub.report_drops(&self.0.options.name, DropReason::Disconnected, "", &[Run::whole(block)]);
             return None;
         };
-        hub.follow_up(routed).storing.map(|storing| storing.commit)
+        let storing = hub.follow_up(routed).storing?;
+        Some(storing.refusal.map_or(storing.commit, |error| Commit::ended(Err(error))))
     }
 
     /// Queues one block's share. A blocking queue takes all of it, and if that puts it over its

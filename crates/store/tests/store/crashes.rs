@@ -18,6 +18,8 @@ struct Receiver {
     seen: BTreeMap<u64, u64>,
     /// Acknowledged numbers that the store has said are on disk.
     settled: BTreeSet<u64>,
+    /// Events that it was reported to miss, because its backlog had its share of the disk.
+    crowded_out: BTreeSet<u64>,
 }
 
 fn priority(event: u64) -> u64 {
@@ -51,10 +53,28 @@ impl Receiver {
     }
 }
 
+/// Returns whether any events were.
+fn note_crowded_out(dead_letters: &mut Inbox, receivers: &mut [Receiver]) -> bool {
+    let mut were_any = false;
+    while dead_letters.poll_take(&mut Context::from_waker(Waker::noop()), EVERYTHING).is_ready() {
+        for letter in dead_letters.parcel().iter().map(|delivery| delivery.event()) {
+            let header = |name| text(letter.header(name).unwrap_or_default());
+            if header("Bellwire-Drop-Detail").contains("its share") {
+                let receiver = &mut receivers[header("Bellwire-Dropped-By").parse::<usize>().unwrap()];
+                receiver.crowded_out.insert(header("Bellwire-Sequence").parse().unwrap());
+                were_any = true;
+            }
+        }
+        dead_letters.delivered(usize::MAX);
+    }
+    were_any
+}
+
 fn run(seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     let (mut disk, mut receivers) = (FaultyDisk::new(), QUEUES.map(|_| Receiver::default()));
-    let open = |disk: &FaultyDisk| Rig::limited(disk, [16, 4, 4, 1][seed as usize % 4] << 20);
+    let disk_limit = [16, 4, 4, 1][seed as usize % 4] << 20;
+    let open = |disk: &FaultyDisk| Rig::limited(disk, disk_limit);
     let rig = open(&disk);
     QUEUES.iter().enumerate().for_each(|(index, patterns)| _ = rig.durable(&index.to_string(), patterns));
     drop(rig);
@@ -77,6 +97,7 @@ fn run(seed: u64) {
             }
             break;
         }
+        let mut dead_letters = rig.dead_letters();
         disk.state().power_left = Some(random.usize(1..150));
         disk.state().failure_in = (seed % 2 == 1).then(|| random.usize(..200));
         // At the disk limit there may be nothing to write.
@@ -102,6 +123,7 @@ fn run(seed: u64) {
                 refused |= outcome.is_err();
                 confirmed = if refused { confirmed } else { through };
             }
+            was_full |= note_crowded_out(&mut dead_letters, &mut receivers);
             // The power may go just after a refusal, which still counts.
             let has_failed = was_to_fail && disk.state().failure_in.is_none();
             refused_once.extend((confirmed + 1..=sent).filter(|_| was_full || has_failed || !disk.state().is_off()));
@@ -118,6 +140,7 @@ fn run(seed: u64) {
         disk = if random.u8(..3) == 0 { disk.after_kill() } else { disk.after_power_cut(&mut random) };
     }
     assert!(confirmed > 100);
+    assert!(disk_limit < 16 << 20 || receivers.iter().all(|receiver| receiver.crowded_out.is_empty()));
     for (receiver, patterns) in receivers.iter().zip(QUEUES) {
         for wanted_priority in [5, 8] {
             let copies = |event: u64| {
@@ -125,7 +148,9 @@ fn run(seed: u64) {
                     pattern.ends_with(['>', '*']) || pattern.ends_with(&(event % 10).to_string())
                 })
             };
-            let is_checked = |event: &u64| *event <= confirmed && priority(*event) == wanted_priority;
+            let is_checked = |event: &u64| {
+                *event <= confirmed && priority(*event) == wanted_priority && !receiver.crowded_out.contains(event)
+            };
             let expected: Vec<_> =
                 (1..=confirmed).filter(is_checked).flat_map(|event| copies(event).map(move |_| event)).collect();
             let got: Vec<_> = receiver.seen.values().copied().filter(is_checked).collect();

@@ -121,6 +121,11 @@ impl Disk for FaultyDisk {
 
     fn release(&self) {}
 
+    fn available(&self) -> Option<u64> {
+        let state = self.state();
+        state.capacity.map(|capacity| capacity.saturating_sub(state.used()) as u64)
+    }
+
     fn list(&self) -> io::Result<Vec<(String, u64)>> {
         let state = self.state();
         Ok(state.names.iter().map(|(name, &inode)| (name.clone(), state.files[inode].now.len() as u64)).collect())

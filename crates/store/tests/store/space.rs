@@ -78,7 +78,7 @@ fn with_no_room_new_events_are_refused_and_old_ones_kept_until_they_make_room() 
         let named = rig.durable("q", &["a"]);
         let stored: Vec<_> =
             kibibytes(5000).into_iter().take_while(|body| rig.try_publish("a", "", body).is_ok()).collect();
-        assert!((900..3000).contains(&stored.len()));
+        assert!((800..3000).contains(&stored.len()));
         // Something else takes whatever is left.
         let used = disk.state().used();
         disk.state().capacity = capacity.map(|_| used);
@@ -90,6 +90,36 @@ fn with_no_room_new_events_are_refused_and_old_ones_kept_until_they_make_room() 
         eventually("there is room", || rig.try_publish("a", "", "again").is_ok());
         assert_eq!(drain(&Rig::limited(&disk.after_kill(), limit).find("q")), ["again"]);
         assert_balanced(&named);
+    }
+}
+
+#[test]
+fn a_forgotten_subscriber_stops_at_its_share_of_the_disk_and_the_others_go_on() {
+    for (limit, capacity, error) in
+        [(4 << 20, None, StorageError::Limit), (1 << 30, Some(4 << 20), StorageError::DiskFull)]
+    {
+        let disk = FaultyDisk::new();
+        disk.state().capacity = capacity;
+        let rig = Rig::limited(&disk, limit);
+        let (forgotten, healthy) = (rig.durable("forgotten", &["*"]), rig.durable("healthy", &["orders"]));
+        let room = capacity.unwrap_or(limit as usize);
+        let body = "x".repeat(room / 400);
+        let refusal = std::iter::repeat_with(|| rig.try_publish("noise", "", &body)).find_map(Result::err);
+        assert_eq!(refusal, Some(Refusal::NotStored(error)));
+        assert!((room * 8 / 10..room * 92 / 100).contains(&forgotten.subscriber().queued().bytes));
+        for _ in 0..800 {
+            rig.publish("orders", [&body]);
+            assert_eq!(drain(&healthy).len(), 1);
+        }
+        assert_eq!(healthy.subscriber().stats().dropped.total(), 0);
+        assert!(forgotten.subscriber().stats().dropped.get(DropReason::NotStored) > 750);
+        assert_balanced(&forgotten);
+
+        let numbered = "Bellwire-Publisher: p\r\nBellwire-Sequence: 1\r\n";
+        assert_eq!(rig.try_publish("noise", numbered, &body.repeat(100)), Err(Refusal::NotStored(error)));
+        drain(&forgotten);
+        eventually("there is room", || rig.try_publish("noise", numbered, &body.repeat(100)).is_ok());
+        assert_eq!(drain(&forgotten).iter().map(String::len).collect::<Vec<_>>(), [body.len() * 100]);
     }
 }
 

@@ -124,6 +124,12 @@ impl Keeper for Disk {
         Instant::now()
     }
 
+    fn free_space(&self) -> bellwire_core::FreeSpace {
+        bellwire_core::FreeSpace { bytes: u64::MAX, shortage: StorageError::DiskFull }
+    }
+
+    fn note_short_of_space(&self) {}
+
     fn append(&self, consignment: &Arc<Consignment>) -> Result<Commit, StorageError> {
         let mut unsynced = self.unsynced.lock();
         unsynced.consignments.push(consignment.clone());
