@@ -50,7 +50,9 @@ pub fn block<T: Copy>(items: &[T], tail: &[u8], settle: impl Fn(T, *mut u8) -> T
             std::ptr::NonNull::new(libc::malloc((size_of_val(items) + tail.len()).max(1)))?.as_ptr().cast::<T>();
         let after = start.add(items.len()).cast::<u8>();
         after.copy_from_nonoverlapping(tail.as_ptr(), tail.len());
-        items.iter().enumerate().for_each(|(index, &item)| start.add(index).write(settle(item, after)));
+        for (index, &item) in items.iter().enumerate() {
+            start.add(index).write(settle(item, after));
+        }
         Some(start)
     }
 }

@@ -67,7 +67,9 @@ impl<'a> Outgoing<'a> {
         } else {
             block.truncate(block.len() - "\r\n".len());
         }
-        [name, ": ", value, "\r\n\r\n"].iter().for_each(|part| block.extend_from_slice(part.as_bytes()));
+        for part in &[name, ": ", value, "\r\n\r\n"] {
+            block.extend_from_slice(part.as_bytes());
+        }
         self
     }
 

@@ -111,7 +111,9 @@ impl EventChannel {
             let admin = Admin { channel: channel.clone(), for_suppliers };
             site.orb.activate(&channel.admin_key(for_suppliers), Arc::new(admin));
         }
-        channel.keys().for_each(|key| site.orb.activate(key, channel.clone()));
+        for key in channel.keys() {
+            site.orb.activate(key, channel.clone());
+        }
         Ok(channel)
     }
 
@@ -161,13 +163,23 @@ impl EventChannel {
     /// one that is stored stays stored, and its clients are not told.
     pub(crate) fn end(&self, reason: DropReason) {
         self.is_suspended.store(reason == DropReason::Shutdown && self.plan.journal.is_some(), Relaxed);
-        self.keys().for_each(|key| self.orb().deactivate(key));
-        [true, false].into_iter().for_each(|for_suppliers| self.orb().deactivate(&self.admin_key(for_suppliers)));
+        for key in self.keys() {
+            self.orb().deactivate(key);
+        }
+        for for_suppliers in [true, false] {
+            self.orb().deactivate(&self.admin_key(for_suppliers));
+        }
         self.master.close(reason);
         for registry in &self.registries {
-            registry.close().iter().for_each(|proxy| proxy.destroy_with_channel(reason));
+            for proxy in &registry.close() {
+                proxy.destroy_with_channel(reason);
+            }
         }
-        self.plan.journal.iter().filter(|_| !self.is_suspended()).for_each(|journal| journal.destroyed(self));
+        if let Some(journal) = &self.plan.journal
+            && !self.is_suspended()
+        {
+            journal.destroyed(self);
+        }
     }
 }
 

@@ -61,7 +61,9 @@ impl Directory {
             records.restore(Some(&channel), connections);
             site.channels.lock().insert(name.into(), channel);
         }
-        proxies.into_values().for_each(|orphans| records.restore(None, orphans));
+        for orphans in proxies.into_values() {
+            records.restore(None, orphans);
+        }
         let registrar = naming.outside.map(|outside| Registrar::start(&site.orb, outside, listings));
         Ok(Self { site: site.clone(), naming: contexts, iterators, registrar })
     }
@@ -70,7 +72,9 @@ impl Directory {
         self.site.orb.deactivate(FACTORY_KEY.as_bytes());
         self.naming.close();
         self.iterators.close();
-        self.registrar.iter().for_each(Registrar::close);
+        if let Some(registrar) = &self.registrar {
+            registrar.close();
+        }
     }
 
     pub(crate) fn is_closed(&self) -> bool {

@@ -69,7 +69,9 @@ impl Iterators {
     }
 
     pub(crate) fn close(&self) {
-        self.live.lock().drain(..).for_each(|(key, _)| self.orb.deactivate(&key));
+        for (key, _) in self.live.lock().drain(..) {
+            self.orb.deactivate(&key);
+        }
     }
 }
 

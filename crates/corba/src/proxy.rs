@@ -141,7 +141,9 @@ impl Proxy {
             (State::Unconnected, _) => State::Supplier(Supplier::new(peer, caller.location).into()),
             _ => return Err(idl::ALREADY_CONNECTED),
         };
-        self.channel.plan.journal.iter().for_each(|journal| journal.connected(self, peer, caller));
+        if let Some(journal) = &self.channel.plan.journal {
+            journal.connected(self, peer, caller);
+        }
         drop(state);
         self.channel.registry(self.role).mark_connected(self);
         Ok(())
@@ -189,8 +191,11 @@ impl Proxy {
             #[cfg(feature = "omnievents")]
             State::PullConsumer(tray) => tray.subscriber.close(reason),
         }
-        let journal = self.channel.plan.journal.iter().filter(|_| reason != DropReason::Shutdown);
-        journal.for_each(|journal| journal.disconnected(self));
+        if let Some(journal) = &self.channel.plan.journal
+            && reason != DropReason::Shutdown
+        {
+            journal.disconnected(self);
+        }
         true
     }
 

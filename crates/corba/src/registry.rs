@@ -64,7 +64,9 @@ impl Registry {
         {
             state.last_probed = Some(Instant::now());
             drop(state);
-            self.all().iter().filter_map(|proxy| proxy.subscriber()).for_each(|subscriber| subscriber.probe());
+            for subscriber in self.all().iter().filter_map(|proxy| proxy.subscriber()) {
+                subscriber.probe();
+            }
         }
     }
 

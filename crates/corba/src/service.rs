@@ -95,7 +95,9 @@ impl CorbaService {
         }
 
         let acceptor = site.orb.acceptor().with_tls_of(WIRE);
-        listeners.into_iter().for_each(|listener| listener.accept(&acceptor));
+        for listener in listeners {
+            listener.accept(&acceptor);
+        }
         Ok(Some(Self {
             site,
             acceptor,

@@ -66,7 +66,9 @@ impl Site {
     pub(crate) fn close(&self) {
         self.orb.activate_default(Arc::new(Stopping));
         let channels = std::mem::take(&mut *self.channels.lock());
-        channels.values().for_each(|channel| channel.end(DropReason::Shutdown));
+        for channel in channels.values() {
+            channel.end(DropReason::Shutdown);
+        }
     }
 
     #[cfg(feature = "omnievents")]

@@ -209,7 +209,9 @@ mod tests {
         };
         let events = [full, Event::new("a.b", ""), Event::new("c", "three")];
         let mut batch = Batch::default();
-        events.iter().for_each(|&event| batch.push(event).unwrap());
+        for &event in &events {
+            batch.push(event).unwrap();
+        }
         assert!(batch.iter().eq(events));
         let stretches: Vec<_> = batch.stretches().collect();
         assert_eq!(stretches, [(&b"a.b"[..], 0..2), (&b"c"[..], 2..3)]);

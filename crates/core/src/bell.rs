@@ -12,7 +12,9 @@ impl Bell {
     pub(crate) fn ring(&self) {
         let (has_rung, waker) = &mut *self.0.lock();
         *has_rung = true;
-        waker.take().into_iter().for_each(Waker::wake);
+        if let Some(waker) = waker.take() {
+            waker.wake();
+        }
     }
 
     pub(crate) fn poll(&self, context: &mut Context<'_>) -> Poll<()> {

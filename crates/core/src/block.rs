@@ -117,7 +117,9 @@ impl Block {
             let tags = joined.last().filter(|_| joined.len() > 1).map(|last| {
                 span.events.end = last.events.end;
                 let mut each = Vec::with_capacity(span.events.len());
-                joined.iter().for_each(|part| each.resize(each.len() + part.events.len(), part.tag));
+                for part in joined {
+                    each.resize(each.len() + part.events.len(), part.tag);
+                }
                 let _charge = budget.charge(size_of::<Tags>() + size_of_val(&*each));
                 Arc::new(Tags { first: span.events.start, each, _charge })
             });

@@ -256,7 +256,9 @@ impl Channel {
         {
             state.admitted += 1;
             self.accept(state, batch, Audience::Unstored);
-            waker.into_iter().for_each(Waker::wake);
+            if let Some(waker) = waker {
+                waker.wake();
+            }
         }
     }
 
@@ -297,7 +299,9 @@ impl Channel {
     fn tell_unanswered<'a>(&self, state: &State, requests: impl Iterator<Item = Event<'a>>) -> usize {
         let Some((asker, write_notice)) = &state.on_unanswered else { return 0 };
         let mut notices = Batch::default();
-        requests.for_each(|request| write_notice(request, &mut notices));
+        for request in requests {
+            write_notice(request, &mut notices);
+        }
         self.route_notices(asker, notices, state.holds == 0).holds
     }
 

@@ -35,7 +35,9 @@ impl Demand {
         if !self.changed.remove(pattern) {
             self.changed.insert(pattern.clone());
         }
-        self.waker.take().into_iter().for_each(Waker::wake);
+        if let Some(waker) = self.waker.take() {
+            waker.wake();
+        }
     }
 
     pub(crate) fn poll_changes(&mut self, context: &Context<'_>) -> Poll<Vec<(Pattern, bool)>> {

@@ -104,7 +104,9 @@ impl Inbox {
     /// Returns all that is unsettled to a named subscriber's queue.
     pub(crate) fn put_back(&mut self) {
         self.hand.clear();
-        self.lease.into_iter().for_each(|lease| self.subscriber.put_back(lease, false));
+        if let Some(lease) = self.lease {
+            self.subscriber.put_back(lease, false);
+        }
     }
 
     /// Adds to the parcel what has been queued since it was taken, up to about `limit` in all.

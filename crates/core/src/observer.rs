@@ -30,9 +30,9 @@ impl Observation {
         for event in batch.iter() {
             show(event, false);
             if let Some(routes) = routes {
-                routes
-                    .subjects_of_copies(&event, how)
-                    .for_each(|subject| show(Event { subject: &subject, ..event }, true));
+                for subject in routes.subjects_of_copies(&event, how) {
+                    show(Event { subject: &subject, ..event }, true);
+                }
             }
         }
     }

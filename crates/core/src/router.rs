@@ -257,7 +257,9 @@ impl Router {
     }
 
     pub(crate) fn set_deaf_to(&mut self, subscriber: &Subscriber, channel: Option<u64>) {
-        member_of(&mut self.members, subscriber).into_iter().for_each(|member| member.deaf_to = channel);
+        if let Some(member) = member_of(&mut self.members, subscriber) {
+            member.deaf_to = channel;
+        }
     }
 
     pub(crate) fn subscribe(
@@ -374,6 +376,8 @@ fn edit_entry(
             list.remove(index);
         }
     });
-    table.demand.iter_mut().filter(|_| !kept).for_each(|demand| demand.get_mut().remove(pattern));
+    if !kept && let Some(demand) = &mut table.demand {
+        demand.get_mut().remove(pattern);
+    }
     kept
 }

@@ -94,7 +94,9 @@ struct Copy {
 impl Routes {
     pub(crate) fn new(all: Vec<Route>) -> Self {
         let mut by_source = Trie::default();
-        all.iter().enumerate().for_each(|(index, route)| by_source.edit(&route.from, |list| list.push(index)));
+        for (index, route) in all.iter().enumerate() {
+            by_source.edit(&route.from, |list| list.push(index));
+        }
         Self { all, by_source }
     }
 

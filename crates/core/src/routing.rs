@@ -205,7 +205,9 @@ impl<'a> Divider<'a> {
             }
         }
         if !matched {
-            events.for_each(|index| self.note_unmatched(index));
+            for index in events {
+                self.note_unmatched(index);
+            }
         }
     }
 

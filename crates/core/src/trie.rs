@@ -119,7 +119,9 @@ mod tests {
             let wanted = (0..patterns.len()).filter(|&number| patterns[number].matches(subject.as_bytes()));
             assert!(wanted.eq(found), "{subject}");
         }
-        patterns.iter().for_each(|pattern| trie.edit(pattern, List::clear));
+        for pattern in &patterns {
+            trie.edit(pattern, List::clear);
+        }
         assert!(trie.is_empty());
     }
 }

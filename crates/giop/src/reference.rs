@@ -70,7 +70,9 @@ impl ObjectRef {
     /// Writes the reference, with every profile that it came with.
     pub fn write(&self, writer: &mut Writer<'_>) {
         writer.string(&self.0.type_id).u32(self.0.profiles.len() as u32);
-        (0..self.0.profiles.len()).for_each(|index| self.write_profile(index, writer));
+        for index in 0..self.0.profiles.len() {
+            self.write_profile(index, writer);
+        }
     }
 
     pub(crate) fn write_profile(&self, index: usize, writer: &mut Writer<'_>) {
@@ -109,7 +111,9 @@ impl ObjectRef {
                 if has_tls {
                     writer.u32(TAG_SSL).encapsulation(|ssl| _ = ssl.u16(SSL_OFFERS).u16(SSL_DEMANDS).u16(*port));
                 }
-                others.iter().for_each(|other| write_address_component(other, writer));
+                for other in &others {
+                    write_address_component(other, writer);
+                }
             })
         }));
         Self(Ior { type_id: type_id.into(), profiles })

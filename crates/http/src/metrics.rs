@@ -42,11 +42,9 @@ pub(crate) fn text(shell: &Shell, store: &Store) -> String {
             stats.queued.events,
             stats.queued.bytes,
         ];
-        sums.get_mut(&*subscriber.options().protocol)
-            .into_iter()
-            .flatten()
-            .zip(own)
-            .for_each(|(sum, own)| *sum += own as u64);
+        for (sum, own) in sums.get_mut(&*subscriber.options().protocol).into_iter().flatten().zip(own) {
+            *sum += own as u64;
+        }
     }
     family("delivered_events_total", "Events delivered to subscribers", "protocol", &mut protocols());
     family(
@@ -67,6 +65,8 @@ pub(crate) fn text(shell: &Shell, store: &Store) -> String {
         ("stored_bytes", "The size of the log on disk", store.disk_bytes()),
         ("uptime_seconds", "The time since the broker started", shell.uptime().as_secs()),
     ];
-    plain.into_iter().for_each(|(name, help, number)| family(name, help, "", &mut [("", number)].into_iter()));
+    for (name, help, number) in plain {
+        family(name, help, "", &mut [("", number)].into_iter());
+    }
     text
 }

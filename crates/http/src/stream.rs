@@ -146,7 +146,9 @@ impl Stream {
             count += 1;
         }
         self.inbox.delivered(count);
-        refusal.into_iter().for_each(|error| self.inbox.dropped(1, DropReason::Refused, &error.to_string()));
+        if let Some(error) = refusal {
+            self.inbox.dropped(1, DropReason::Refused, &error.to_string());
+        }
     }
 }
 

@@ -95,8 +95,10 @@ impl Db {
 
 impl Drop for Db {
     fn drop(&mut self) {
-        // SAFETY: each came from a box in `add_event`.
-        self.events.iter().for_each(|(_, fields)| drop(unsafe { Box::from_raw(fields.cast::<Hash>()) }));
+        for (_, fields) in self.events.iter() {
+            // SAFETY: each came from a box in `add_event`.
+            drop(unsafe { Box::from_raw(fields.cast::<Hash>()) });
+        }
     }
 }
 

@@ -29,7 +29,9 @@ pub struct Emitter {
 impl Emitter {
     fn send_own(&mut self, mut event: Builder) {
         if self.beats != 0 {
-            event.finish().into_iter().for_each(|event| _ = self.connection.send(event.as_bytes()));
+            if let Ok(event) = event.finish() {
+                let _ = self.connection.send(event.as_bytes());
+            }
             self.last_beat = (Receipt::now() / 1000) as _;
         }
     }
@@ -81,7 +83,9 @@ extern "C" fn lwes_emitter_emit(emitter: Option<&mut Emitter>, event: Option<&Ev
     guard(-1, || {
         let emitter = emitter?;
         let code = emit(event, |datagram| emitter.connection.send(datagram));
-        emitter.heartbeat.add(1).into_iter().for_each(|beat| emitter.send_own(beat));
+        if let Some(beat) = emitter.heartbeat.add(1) {
+            emitter.send_own(beat);
+        }
         let Heartbeat { total, count, sequence, .. } = emitter.heartbeat;
         (emitter.total, emitter.count, emitter.sequence) = (total, count, sequence);
         Some(code)

@@ -32,7 +32,9 @@ pub fn block<'a>(
     output.extend_from_slice(name);
     let _ = write!(output, "[{}]\n{{\n", fields.len());
     for (name, shape, items) in fields {
-        [b"\t", name, b" = "].iter().for_each(|part| output.extend_from_slice(part));
+        for part in &[b"\t", name, b" = "] {
+            output.extend_from_slice(part);
+        }
         value(shape, items, style, output);
         output.extend_from_slice(b";\n");
     }
@@ -47,7 +49,9 @@ pub fn value<'a>(shape: Shape, items: impl Iterator<Item = Option<Item<'a>>>, st
         if place > 0 {
             output.extend_from_slice(b", ");
         }
-        present.into_iter().for_each(|present| item(present, style, output));
+        if let Some(present) = present {
+            item(present, style, output);
+        }
     }
     output.extend_from_slice(close.as_bytes());
 }
@@ -71,7 +75,10 @@ fn item(item: Item<'_>, style: Style, output: &mut Vec<u8>) {
         Item::Ip(address) => return drop(write!(output, "{address}")),
         Item::Text(text) | Item::LongText(text) => {
             let quote: &[u8] = if style == Style::Quoted { b"\"" } else { b"" };
-            return [quote, text, quote].iter().for_each(|part| output.extend_from_slice(part));
+            for part in [quote, text, quote] {
+                output.extend_from_slice(part);
+            }
+            return;
         }
     };
     output.extend_from_slice(text.as_bytes());

@@ -27,13 +27,17 @@ impl Claims {
             return Err(format!("a connection may claim {CLAIMS_MAX} names of up to {NAME_BYTES_MAX} bytes"));
         }
         let is_new = self.server.claimed.lock().insert(name.into());
-        self.names.extend(is_new.then(|| name.into()));
+        if is_new {
+            self.names.push(name.into());
+        }
         Ok(self.names.iter().any(|held| held == name))
     }
 }
 
 impl Drop for Claims {
     fn drop(&mut self) {
-        self.names.iter().for_each(|name| _ = self.server.claimed.lock().remove(name));
+        for name in &self.names {
+            let _ = self.server.claimed.lock().remove(name);
+        }
     }
 }

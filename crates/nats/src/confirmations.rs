@@ -82,9 +82,13 @@ impl Confirmations {
             self.bytes -= first.bytes();
             bellwire_net::note_input();
             let untold = match (self.pending.pop_front(), outcome) {
-                (Some(Pending::Line(line)), _) => (outbound.say(line), None).1,
+                (Some(Pending::Line(line)), _) => {
+                    outbound.say(line);
+                    None
+                }
                 (Some(Pending::Answer(reply, answer)), _) => {
-                    (tell_answer(&reply, answer, outcome, channel, outbound), None).1
+                    tell_answer(&reply, answer, outcome, channel, outbound);
+                    None
                 }
                 (Some(Pending::Events(storing)), _) => tell_unstored(&storing, outcome, channel, outbound).err(),
                 (Some(Pending::Originals(_)), Err(error)) => Some(error),
@@ -108,7 +112,9 @@ fn tell_answer(
 ) {
     let mut body = answer.body;
     if let Err(error) = outcome {
-        answer.created.iter().for_each(|named| named.subscriber().close(DropReason::NotStored));
+        if let Some(named) = &answer.created {
+            named.subscriber().close(DropReason::NotStored);
+        }
         body = error_message(&format!("the change was not stored: {error}")).1;
     }
     if let Ok(answer) = Batch::of(Event::new(reply, &body)) {

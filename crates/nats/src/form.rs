@@ -49,9 +49,9 @@ impl Former {
         block.clear();
         if self.takes_headers {
             if !signature.is_empty() {
-                [TYPE_HEADER.as_bytes(), b": ", signature, b"\r\n"]
-                    .into_iter()
-                    .for_each(|part| extra.extend_from_slice(part));
+                for part in [TYPE_HEADER.as_bytes(), b": ", signature, b"\r\n"] {
+                    extra.extend_from_slice(part);
+                }
             }
             if delivery.missed() > 0 {
                 let _ = write!(extra, "{}: {}\r\n", headers::MISSED_HEADER, delivery.missed());

@@ -153,7 +153,9 @@ impl Outbound {
         let before = link.unsent() + tail.len();
         let sent = link.poll_send(context, &mut tail).map_err(|_| End::Gone)?;
         let left = tail.len();
-        self.large.iter_mut().for_each(|large| large.bytes_left = left);
+        if let Some(large) = &mut self.large {
+            large.bytes_left = left;
+        }
         if sent.is_pending() && link.unsent() + left < before {
             // A slow reader of a large parcel is not a stalled one.
             self.inbox.delivered(0);

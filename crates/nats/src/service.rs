@@ -95,7 +95,9 @@ impl NatsService {
     /// Binds the listener, if there is to be one, and serves clients. `definitions` is the answer on [`DEFINITIONS_SUBJECT`].
     pub fn start(shell: &Shell, store: &Store, mut options: NatsOptions, definitions: String) -> io::Result<Self> {
         let listener = options.listen.clone().map(|address| Listener::bind(&Endpoint::Tcp(address))).transpose()?;
-        options.listen.iter_mut().zip(&listener).for_each(|(address, listener)| address.port = listener.port());
+        for (address, listener) in options.listen.iter_mut().zip(&listener) {
+            address.port = listener.port();
+        }
         let (address, id) = (options.listen.clone(), format!("BW{:032X}", fastrand::u128(..)));
         let (complaints, clients_seen, claimed) = Default::default();
         let server = Arc::new(Server {
@@ -123,7 +125,9 @@ impl NatsService {
                 subscriber.probe();
             }
         });
-        listener.into_iter().for_each(|listener| listener.accept(&acceptor));
+        if let Some(listener) = listener {
+            listener.accept(&acceptor);
+        }
         Ok(Self { acceptor, address })
     }
 

@@ -69,7 +69,9 @@ impl Subscriptions {
         // Looking each time the list doubles keeps both it and the cost in proportion.
         if self.counted.len() > 2 * self.counted_when_checked {
             let spent: Vec<_> = self.counted.iter().copied().filter(|&tag| !subscriber.is_subscribed(tag)).collect();
-            spent.into_iter().for_each(|tag| self.end(tag));
+            for tag in spent {
+                self.end(tag);
+            }
             self.counted_when_checked = self.counted.len();
         }
     }

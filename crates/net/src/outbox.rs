@@ -28,7 +28,9 @@ pub(crate) fn post(socket: Rc<RefCell<Socket>>) {
     OUTBOX.with_borrow_mut(|outbox| {
         outbox.sockets.push(socket);
         // This puts `run` behind every task that is already due to run.
-        outbox.waker.take().into_iter().for_each(Waker::wake);
+        if let Some(waker) = outbox.waker.take() {
+            waker.wake();
+        }
     });
 }
 

@@ -34,7 +34,9 @@ pub fn note_disk_wait() {
 /// Tells this worker that it has had input, or an answer from the disk.
 pub fn note_input() {
     HAD_INPUT.set(true);
-    WAKER.take().into_iter().for_each(Waker::wake);
+    if let Some(waker) = WAKER.take() {
+        waker.wake();
+    }
 }
 
 /// The worker's task that polls. Yielding makes the runtime look at its sockets without sleeping.

@@ -45,9 +45,13 @@ pub fn stop(shell: &Shell, services: &[&dyn Service], drain_timeout: Duration) {
         }
         drained || last_progress.1.elapsed() >= DRAIN_PATIENCE
     });
-    services.iter().for_each(|service| service.close());
+    for service in services {
+        service.close();
+    }
     let remaining = hub.subscribers().into_iter().filter(|subscriber| !subscriber.options().outlives_broker);
-    remaining.for_each(|subscriber| subscriber.close(DropReason::Shutdown));
+    for subscriber in remaining {
+        subscriber.close(DropReason::Shutdown);
+    }
     wait_until(CLOSE_TIMEOUT, || shell.connections().used() == 0 && services.iter().all(|service| service.is_closed()));
 }
 

@@ -227,7 +227,11 @@ impl Catalog {
     pub(crate) fn replay(&mut self, change: Change) {
         match change {
             Change::Note { queue, key, value } => self.note(queue, key, value, true),
-            Change::Settled { queue, numbers } => numbers.into_iter().for_each(|numbers| self.settle(queue, numbers)),
+            Change::Settled { queue, numbers } => {
+                for numbers in numbers {
+                    self.settle(queue, numbers);
+                }
+            }
             Change::Closed { queue } => self.discard(queue),
             Change::Mark { publisher, mark } => _ = self.marks.insert(publisher, mark),
         }

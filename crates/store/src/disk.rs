@@ -89,7 +89,9 @@ impl Disk for Directory {
 
     fn release(&self) {
         // A child process that has not reached its exec yet shares the handle, so closing is not enough.
-        self.handle.lock().take().into_iter().for_each(|handle| drop(handle.unlock()));
+        if let Some(handle) = self.handle.lock().take() {
+            drop(handle.unlock());
+        }
     }
 
     fn list(&self) -> io::Result<Vec<(String, u64)>> {

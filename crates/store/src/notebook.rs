@@ -44,10 +44,9 @@ impl Notebook {
             let profile = Profile { kind, name: String::new(), label, identity, limits, stored: true };
             *named = Some(self.store.create(profile, Value::Null));
         }
-        named
-            .iter()
-            .flatten()
-            .for_each(|named| named.note(key, note.and_then(|note| postcard::to_allocvec(note).ok())));
+        for named in named.iter().flatten() {
+            named.note(key, note.and_then(|note| postcard::to_allocvec(note).ok()));
+        }
     }
 
     /// Ends once what has been written is on disk.

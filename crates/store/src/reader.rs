@@ -47,11 +47,11 @@ fn read_until_stopped(shared: &Shared) {
         let mut records = None;
         for fetch in fetches {
             match read(shared, &fetch, &mut records) {
-                Ok(fetched) => shared
-                    .subscriber(fetch.queue)
-                    .into_iter()
-                    .zip([fetched])
-                    .for_each(|(to, fetched)| to.fetched(fetch.from, fetched)),
+                Ok(fetched) => {
+                    if let Some(subscriber) = shared.subscriber(fetch.queue) {
+                        subscriber.fetched(fetch.from, fetched);
+                    }
+                }
                 Err(error) => {
                     if retry_at.is_none() {
                         log::error!("cannot read from the data directory {}: {error}", shared.disk().path().display());

@@ -99,8 +99,12 @@ pub(crate) struct Share {
 
 impl Share {
     pub(crate) fn write(&self, output: &mut Vec<u8>) {
-        [self.queue, self.number].into_iter().for_each(|field| output.put_u64_le(field));
-        [self.previous.offset, self.previous.length, self.tag].into_iter().for_each(|field| output.put_u32_le(field));
+        for field in [self.queue, self.number] {
+            output.put_u64_le(field);
+        }
+        for field in [self.previous.offset, self.previous.length, self.tag] {
+            output.put_u32_le(field);
+        }
     }
 
     fn read(bytes: &[u8; SHARE_BYTES]) -> Self {
@@ -127,7 +131,9 @@ pub(crate) struct Summary {
 impl Summary {
     pub(crate) fn write(&self, shares: usize, mut output: &mut [u8]) {
         output.put_u64_le(self.time.as_millis() as u64);
-        [self.events, self.weight, shares as u32].into_iter().for_each(|field| output.put_u32_le(field));
+        for field in [self.events, self.weight, shares as u32] {
+            output.put_u32_le(field);
+        }
     }
 }
 

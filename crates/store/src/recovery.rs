@@ -141,8 +141,12 @@ fn replay(scanner: &mut Scanner, catalog: &mut Catalog) -> io::Result<Option<Str
             }
             Kind::Moved => {}
             Kind::End => {
-                changes.drain(..).for_each(|change| catalog.replay(change));
-                additions.drain(..).for_each(|addition| catalog.add(addition));
+                for change in changes.drain(..) {
+                    catalog.replay(change);
+                }
+                for addition in additions.drain(..) {
+                    catalog.add(addition);
+                }
                 catalog.segments.insert(segment, offset + length);
             }
         }

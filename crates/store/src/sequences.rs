@@ -171,13 +171,18 @@ impl Store {
                 let (key, mark, numbers) = changed.entry(name).or_insert_with(|| {
                     let key = key_of(who, name);
                     let known = sequences.publishers.get_mut(&key);
-                    let mark = known.map(|publisher| (publisher.catch_up(), publisher.mark.clone()).1);
+                    let mark = known.map(|publisher| {
+                        publisher.catch_up();
+                        publisher.mark.clone()
+                    });
                     (key, mark.unwrap_or_default(), 0..0)
                 });
                 if !mark.advance(number) {
                     let unsynced = sequences.publishers.get(key).into_iter().flat_map(|known| &known.unsynced);
                     for (_, commit) in unsynced.filter(|(numbers, _)| numbers.contains(&number)) {
-                        originals.extend((!originals.contains(commit)).then(|| commit.clone()));
+                        if !originals.contains(commit) {
+                            originals.push(commit.clone());
+                        }
                     }
                     continue;
                 }

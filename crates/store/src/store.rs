@@ -116,7 +116,9 @@ impl Store {
         for (&id, queue) in &catalog.queues {
             let damaged = || OpenError::DamagedState(store.0.disk().path().join(state_file::NAME));
             let named = Named::restore(&store.0, id, &queue.notes).ok_or_else(damaged)?;
-            queue.lanes.values().for_each(|lane| named.subscriber().stored(lane.next, lane.load()));
+            for lane in queue.lanes.values() {
+                named.subscriber().stored(lane.next, lane.load());
+            }
             store.0.roster.write().add(id, &named);
         }
         *store.0.catalog.lock() = catalog;
@@ -183,6 +185,8 @@ impl Store {
         self.0.writer.stop();
         let roster = std::mem::take(&mut *self.0.roster.write());
         roster.subscribers.values().for_each(Subscriber::finish);
-        self.0.options.disk.iter().for_each(|disk| disk.release());
+        if let Some(disk) = &self.0.options.disk {
+            disk.release();
+        }
     }
 }

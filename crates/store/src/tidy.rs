@@ -30,7 +30,9 @@ fn uses(catalog: &Catalog) -> BTreeMap<u64, Use> {
     let mut uses: BTreeMap<_, _> = catalog.segments.keys().map(|&number| (number, Use::default())).collect();
     for (_, lane) in catalog.lanes() {
         let mut own = BTreeMap::<_, u64>::new();
-        lane.extents.iter().for_each(|extent| *own.entry(extent.segment).or_default() += extent.bytes);
+        for extent in &lane.extents {
+            *own.entry(extent.segment).or_default() += extent.bytes;
+        }
         for (number, bytes) in own {
             let all = uses.entry(number).or_default();
             *all = Use { by_all: all.by_all + bytes, by_largest: all.by_largest.max(bytes) };

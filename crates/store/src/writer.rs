@@ -142,7 +142,9 @@ impl Writer<'_> {
         let written = self.write(events, marks).map_err(|error| self.fail(&error));
         let stored = written.and(if has_room { Ok(()) } else { Err(StorageError::Limit) });
         if let Err(error) = stored {
-            consignments.iter().for_each(|consignment| consignment.fail(error));
+            for consignment in consignments {
+                consignment.fail(error);
+            }
             self.short_of_room |= matches!(error, StorageError::Limit | StorageError::DiskFull);
         }
         if let Some(commit) = events_stored {
@@ -179,11 +181,17 @@ impl Writer<'_> {
         head.sync()?;
         let mut catalog = shared.catalog.lock();
         catalog.segments.insert(head.number, head.length);
-        additions.into_iter().for_each(|addition| catalog.add(addition));
-        marks.into_iter().for_each(|mark| catalog.replay(mark));
+        for addition in additions {
+            catalog.add(addition);
+        }
+        for mark in marks {
+            catalog.replay(mark);
+        }
         drop(catalog);
         for ((queue, _), tip) in tips {
-            shared.subscriber(queue).into_iter().for_each(|subscriber| subscriber.stored(tip.next, Load::default()));
+            if let Some(subscriber) = shared.subscriber(queue) {
+                subscriber.stored(tip.next, Load::default());
+            }
         }
         Ok(())
     }

@@ -82,7 +82,9 @@ impl Properties {
             read.insert(key, value.map_or("true", String::as_str));
         }
         let mut properties = Self::default();
-        read.into_iter().for_each(|(key, value)| properties.set_default(key, value));
+        for (key, value) in read {
+            properties.set_default(key, value);
+        }
         Ok(properties)
     }
 

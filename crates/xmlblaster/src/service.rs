@@ -81,7 +81,9 @@ impl Service for XmlBlasterService {
 
     fn close(&self) {
         self.engine.close();
-        self.listening.iter().for_each(|(.., acceptor)| acceptor.stop());
+        for (.., acceptor) in &self.listening {
+            acceptor.stop();
+        }
     }
 
     fn is_closed(&self) -> bool {

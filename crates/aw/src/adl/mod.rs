@@ -80,8 +80,11 @@ impl<'a> Parser<'a> {
         let length = match rest.chars().next() {
             Some('"') => {
                 let mut escaped = false;
-                let closes =
-                    |letter| !std::mem::replace(&mut escaped, false) && ((escaped = letter == '\\'), letter == '"').1;
+                let closes = |letter| {
+                    let is_closing = !escaped && letter == '"';
+                    escaped = !escaped && letter == '\\';
+                    is_closing
+                };
                 rest[1..].find(closes).map_or(rest.len(), |at| at + 2)
             }
             Some(first) if is_sign(first) => 1,
@@ -188,7 +191,9 @@ impl<'a> Parser<'a> {
             for _ in 0..depth.min(8) {
                 if self.eat("[") {
                     // A fixed length is not enforced.
-                    self.token.parse::<u32>().is_ok().then(|| self.advance());
+                    if self.token.parse::<u32>().is_ok() {
+                        self.advance();
+                    }
                     shape = self.require("]").map(|()| Shape::Sequence(shape.into()))?;
                 }
             }

@@ -40,8 +40,12 @@ pub fn dispatcher() -> Outcome<&'static Dispatcher> {
 
 fn pass_on_requests() -> Handle {
     if let Some(dispatcher) = DISPATCHER.get() {
-        STOP.swap(false, SeqCst).then(|| dispatcher.stop());
-        INTERRUPT.swap(false, SeqCst).then(|| dispatcher.interrupt());
+        if STOP.swap(false, SeqCst) {
+            dispatcher.stop();
+        }
+        if INTERRUPT.swap(false, SeqCst) {
+            dispatcher.interrupt();
+        }
     }
     Handle::default()
 }

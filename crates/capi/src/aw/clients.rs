@@ -182,7 +182,9 @@ fn open(
 /// A program may exit straight after publishing, with events still buffered. A forked child has no threads to send them.
 extern "C" fn flush_all() {
     let own = CLIENTS.values().into_iter().filter(|session| session.process == std::process::id());
-    own.for_each(|session| _ = session.client.flush(PATIENCE));
+    for session in own {
+        let _ = session.client.flush(PATIENCE);
+    }
 }
 
 #[unsafe(no_mangle)]

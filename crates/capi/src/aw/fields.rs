@@ -89,11 +89,16 @@ impl Event {
 
     fn set_items(&mut self, path: &[Step<'_>], scalar: Scalar, offset: usize, values: Vec<Value>) -> Outcome<()> {
         match self.sequence(path, scalar, offset + values.len())? {
-            Value::List(items) => items[offset..].iter_mut().zip(values).for_each(|(item, value)| *item = value),
-            Value::Bytes(bytes) => bytes[offset..]
-                .iter_mut()
-                .zip(values)
-                .for_each(|(byte, value)| *byte = value.as_integer().unwrap_or(0) as u8),
+            Value::List(items) => {
+                for (item, value) in items[offset..].iter_mut().zip(values) {
+                    *item = value;
+                }
+            }
+            Value::Bytes(bytes) => {
+                for (byte, value) in bytes[offset..].iter_mut().zip(values) {
+                    *byte = value.as_integer().unwrap_or(0) as u8;
+                }
+            }
             _ => {}
         }
         Ok(())

@@ -88,8 +88,10 @@ extern "C" fn awBrokerLongFromString(text: Text<'_>) -> i64 {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn awBrokerLongToString(number: i64, buffer: *mut c_char) -> *mut c_char {
     let text = format!("{number}\0");
-    // SAFETY: the buffer has 24 bytes, and the text at most 21.
-    (!buffer.is_null()).then(|| unsafe { buffer.copy_from(text.as_ptr().cast(), text.len()) });
+    if !buffer.is_null() {
+        // SAFETY: the buffer has 24 bytes, and the text at most 21.
+        unsafe { buffer.copy_from(text.as_ptr().cast(), text.len()) }
+    }
     buffer
 }
 

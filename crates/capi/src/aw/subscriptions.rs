@@ -142,7 +142,9 @@ impl Session {
         };
         made.inspect_err(|_| {
             ids.remove(&key);
-            live.remove(&key).into_iter().flatten().for_each(|handle| self.client.unsubscribe(handle));
+            for handle in live.remove(&key).into_iter().flatten() {
+                self.client.unsubscribe(handle);
+            }
         })
     }
 
@@ -150,7 +152,9 @@ impl Session {
         let Subscriptions { ids, live, .. } = &mut *self.subscriptions.lock();
         let id =
             ids.remove(&key).ok_or_else(|| Code::InvalidSubscription.because("the client has no such subscription"))?;
-        live.remove(&key).into_iter().flatten().for_each(|handle| self.client.unsubscribe(handle));
+        for handle in live.remove(&key).into_iter().flatten() {
+            self.client.unsubscribe(handle);
+        }
         match self.durable_name() {
             Some(name) => self.store(&name, ids).inspect_err(|_| _ = ids.insert(key, id)),
             None => Ok(self.client.flush(super::PATIENCE)?),

@@ -95,7 +95,9 @@ impl Settings<'_> {
     fn config(&self) -> Fallible<Config> {
         let [file, data_dir] = [self.file, self.data_dir].map(|path| path.bytes().map(OsStr::from_bytes));
         let mut config = file.map(Config::from_file).transpose()?.unwrap_or_default();
-        data_dir.into_iter().for_each(|path| config.store.set_directory(path));
+        if let Some(path) = data_dir {
+            config.store.set_directory(path);
+        }
         config.shell.threads = (self.threads as usize).min(1024).try_into().unwrap_or(config.shell.threads);
         for (listener, address) in [
             (&mut config.corba.listen, self.corba),
@@ -201,7 +203,16 @@ extern "C" fn bellwire_subscribe(
 ) -> Handle {
     run(Handle::default(), || {
         let handler = handler.ok_or("the callback is NULL")?;
-        listen(broker, pattern, filter, move |event| (handler(event, data), 0).1, || 0)
+        listen(
+            broker,
+            pattern,
+            filter,
+            move |event| {
+                handler(event, data);
+                0
+            },
+            || 0,
+        )
     })
 }
 
@@ -226,7 +237,9 @@ extern "C" fn bellwire_unsubscribe(subscription: Handle) -> c_int {
         let Listening { subscriber, thread } =
             SUBSCRIPTIONS.remove(subscription).ok_or("the subscription is NULL or has ended")?;
         subscriber.close(DropReason::Disconnected);
-        (thread.thread().id() != std::thread::current().id()).then(|| thread.join());
+        if thread.thread().id() != std::thread::current().id() {
+            let _ = thread.join();
+        }
         Ok(0)
     })
 }

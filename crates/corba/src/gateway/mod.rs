@@ -104,7 +104,9 @@ impl Gateway {
             for (_, interest) in named.interests() {
                 gateway.subscribers.lock().entry(interest.pattern).or_default().push(named.profile().name.clone());
             }
-            Registration::of(&named.memo()).into_iter().for_each(|registration| gateway.deliver(&named, registration));
+            if let Some(registration) = Registration::of(&named.memo()) {
+                gateway.deliver(&named, registration);
+            }
         }
         orb.activate(GATEWAY_KEY.as_bytes(), gateway.clone());
         gateway
@@ -123,11 +125,9 @@ impl Gateway {
     /// Lets calls in progress end, and makes no more.
     pub(crate) fn close(&self) {
         self.orb.deactivate(GATEWAY_KEY.as_bytes());
-        self.store
-            .all(KIND)
-            .iter()
-            .filter(|named| named.profile().stored)
-            .for_each(|named| named.subscriber().finish());
+        for named in self.store.all(KIND).iter().filter(|named| named.profile().stored) {
+            named.subscriber().finish();
+        }
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -162,15 +162,21 @@ impl Gateway {
     }
 
     fn forget(&self, named: &Named) {
-        named.interests().into_iter().for_each(|(_, interest)| self.end_delivery(named, &interest));
+        for (_, interest) in named.interests() {
+            self.end_delivery(named, &interest);
+        }
     }
 
     fn end_delivery(&self, named: &Named, interest: &Interest) {
         let mut subscribers = self.subscribers.lock();
-        named.tag_of(interest).into_iter().for_each(|tag| named.unsubscribe(tag));
+        if let Some(tag) = named.tag_of(interest) {
+            named.unsubscribe(tag);
+        }
         if let Some(ids) = subscribers.get_mut(&interest.pattern) {
             ids.retain(|id| *id != named.profile().name);
-            ids.is_empty().then(|| subscribers.remove(&interest.pattern));
+            if ids.is_empty() {
+                subscribers.remove(&interest.pattern);
+            }
         }
     }
 

@@ -121,7 +121,9 @@ impl Naming {
         let graph = Graph::open(store, bindings_max).into();
         let naming = Arc::new(Self { orb: orb.clone(), iterators: iterators.clone(), graph });
         let graph = &mut *naming.graph.lock();
-        graph.contexts().for_each(|id| naming.serve(id));
+        for id in graph.contexts() {
+            naming.serve(id);
+        }
         for Listing { name, interface, key } in listings.iter().cloned() {
             for length in 1..name.0.len() {
                 let _ = naming.bind(graph, ROOT, &name.0[..length], false, None);
@@ -132,7 +134,9 @@ impl Naming {
     }
 
     pub(crate) fn close(&self) {
-        self.graph.lock().contexts().for_each(|id| self.orb.deactivate(&key_of(id)));
+        for id in self.graph.lock().contexts() {
+            self.orb.deactivate(&key_of(id));
+        }
     }
 
     fn serve(self: &Arc<Self>, id: ContextId) {

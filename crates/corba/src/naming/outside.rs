@@ -145,7 +145,11 @@ async fn call(
     object: Option<&ObjectRef>,
 ) -> Result<(), CallError> {
     let call = client.send(operation, |writer, text| {
-        write_name(writer, name, text).map(|()| object.iter().for_each(|object| object.write(writer)))
+        write_name(writer, name, text)?;
+        if let Some(object) = object {
+            object.write(writer);
+        }
+        Ok(())
     });
     timeout(CALL_TIMEOUT, call).await.unwrap_or_else(|_| Err(CallError::NoAnswer("the call got no answer".into())))
 }

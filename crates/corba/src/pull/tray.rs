@@ -85,7 +85,9 @@ fn poll_event(
             let mut bytes = Vec::with_capacity(body.len() + 1);
             let mut writer = Writer::new(&mut bytes, body.little_endian, 0);
             writer.raw(&body).raw(if form.waits { &[] } else { &[1] });
-            form.federated.then(|| federation::write_via(&mut writer, delivery.event().via, channel.id));
+            if form.federated {
+                federation::write_via(&mut writer, delivery.event().via, channel.id);
+            }
             Results { bytes, little_endian: body.little_endian }
         });
         match encoded {

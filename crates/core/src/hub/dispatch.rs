@@ -18,8 +18,12 @@ impl Hub {
         let old = std::mem::replace(&mut *self.0.routes.write(), new.clone());
         self.0.has_routes.store(new.is_some(), Relaxed);
         if let Some(demand) = &mut router.table.demand {
-            new.iter().flat_map(|routes| routes.sources()).for_each(|pattern| demand.get_mut().add(pattern));
-            old.iter().flat_map(|routes| routes.sources()).for_each(|pattern| demand.get_mut().remove(pattern));
+            for pattern in new.iter().flat_map(|routes| routes.sources()) {
+                demand.get_mut().add(pattern);
+            }
+            for pattern in old.iter().flat_map(|routes| routes.sources()) {
+                demand.get_mut().remove(pattern);
+            }
         }
     }
 
@@ -113,7 +117,9 @@ impl Hub {
             subscriber.count_withheld(reason, runs.iter().map(Run::len).sum());
             self.report_drops(&subscriber.options().name, reason, "", &runs);
         }
-        routed.storing.iter().zip(routed.unstorable).for_each(|(storing, error)| storing.consignment.fail(error));
+        if let (Some(storing), Some(error)) = (&routed.storing, routed.unstorable) {
+            storing.consignment.fail(error);
+        }
         routed
     }
 }

@@ -110,10 +110,9 @@ impl Hub {
             .filter(|(_, member)| member.subscriber != *link)
             .flat_map(|(_, member)| member.patterns());
         let routes = self.routes();
-        subscribed
-            .chain(routes.iter().flat_map(|routes| routes.sources()))
-            .chain(always)
-            .for_each(|pattern| demand.add(pattern));
+        for pattern in subscribed.chain(routes.iter().flat_map(|routes| routes.sources())).chain(always) {
+            demand.add(pattern);
+        }
         (router.table.demand, router.table.link) = (Some(demand.into()), Some(link.slot() as u32));
     }
 
@@ -173,7 +172,9 @@ impl Hub {
     pub fn finish(&self) {
         let subscribers = self.subscribers();
         // First let held channels empty, so that each of their events is queued or counted.
-        subscribers.iter().for_each(|subscriber| subscriber.set_active(false));
+        for subscriber in &subscribers {
+            subscriber.set_active(false);
+        }
         subscribers.iter().for_each(Subscriber::finish);
         self.0.watchdog.forget_all();
         self.log_drops();

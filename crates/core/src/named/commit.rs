@@ -50,7 +50,9 @@ impl Commit {
     pub fn end(&self, outcome: Result<(), StorageError>) {
         let State { wakers, .. } =
             std::mem::replace(&mut *self.0.lock(), State { outcome: Some(outcome), wakers: Vec::new() });
-        wakers.into_iter().for_each(Waker::wake);
+        for waker in wakers {
+            waker.wake();
+        }
     }
 }
 

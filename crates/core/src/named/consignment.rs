@@ -120,7 +120,9 @@ impl Draft {
             self.stretches.push(Part { events, lane: 0, recipients: self.recipients.len()..self.recipients.len() });
         }
         self.recipients.push(Recipient { queue, tag, subscriber: subscriber.clone() });
-        self.stretches.iter_mut().next_back().into_iter().for_each(|last| last.recipients.end += 1);
+        if let Some(last) = self.stretches.iter_mut().next_back() {
+            last.recipients.end += 1;
+        }
     }
 
     fn join_last(&mut self) {

@@ -11,7 +11,7 @@ mod terms;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
@@ -188,7 +188,9 @@ impl Subscriber {
         let mut state = self.lock();
         state.matched += found.events as u64;
         state.queued += found;
-        state.ledger.iter_mut().for_each(|ledger| ledger.note_stored(end));
+        if let Some(ledger) = &mut state.ledger {
+            ledger.note_stored(end);
+        }
         state.wake_reader();
     }
 
@@ -210,7 +212,10 @@ impl Subscriber {
         } else if let Status::Closed(reason) = status {
             let runs: Vec<_> = runs.map(|(run, _)| run).collect();
             MutexGuard::unlocked(&mut state, || self.hub().offer_dead_letters(&self.options().name, reason, "", &runs));
-            return state.ledger.iter_mut().for_each(|ledger| ledger.drain_next());
+            if let Some(ledger) = &mut state.ledger {
+                ledger.drain_next();
+            }
+            return;
         } else {
             ledger.add_fetched(runs, &block, self.hub().budget());
         }
@@ -268,7 +273,9 @@ impl Subscriber {
         let mut state = self.lock();
         let mut settled = Vec::new();
         if let Some(ledger) = &mut state.ledger {
-            runs.iter().for_each(|run| ledger.settle(run.numbers(), &mut settled));
+            for run in runs {
+                ledger.settle(run.numbers(), &mut settled);
+            }
         }
         match dropped {
             Some((reason, detail)) => self.drop_runs(state, reason, detail, &settled),
@@ -317,6 +324,8 @@ impl State {
     }
 
     fn wake_reader(&mut self) {
-        self.wake_on_events.take().into_iter().for_each(Waker::wake);
+        if let Some(waker) = self.wake_on_events.take() {
+            waker.wake();
+        }
     }
 }

@@ -77,7 +77,9 @@ impl Subscriber {
         }
         let waker = state.wake_on_events.take();
         drop(guard);
-        waker.into_iter().for_each(Waker::wake);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
         if !refused.is_empty() {
             routed.rejected.push((self.clone(), refused));
         }
@@ -157,7 +159,9 @@ impl Subscriber {
         let released: Vec<_> = holding.extract_if(.., may_go).collect();
         state.holding = holding;
         drop(state);
-        released.iter().for_each(|(channel, _)| channel.release());
+        for (channel, _) in &released {
+            channel.release();
+        }
     }
 }
 

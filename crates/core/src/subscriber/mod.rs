@@ -188,7 +188,9 @@ impl Subscriber {
     pub fn probe(&self) {
         let mut state = self.0.state.lock();
         state.probe_wanted = true;
-        state.wake_on_events.take().into_iter().for_each(Waker::wake);
+        if let Some(waker) = state.wake_on_events.take() {
+            waker.wake();
+        }
     }
 
     /// Ends all subscriptions, and closes the subscriber once its queue has been taken.

@@ -44,7 +44,9 @@ const FIELDS: u8 = 0x85;
 /// The record that has `fields`.
 pub fn encode(fields: &[(Arc<str>, Value)]) -> Vec<u8> {
     let mut record = Vec::new();
-    fields.iter().for_each(|(name, value)| append(&mut record, name, value));
+    for (name, value) in fields {
+        append(&mut record, name, value);
+    }
     record
 }
 
@@ -158,8 +160,16 @@ fn write_parts(value: &Value, output: &mut Vec<u8>) {
     output.extend([if let Value::List(_) = value { LIST } else { FIELDS }, LONG_RUN, 0, 0, 0, 0]);
     let start = output.len();
     match value {
-        Value::List(items) => items.iter().for_each(|item| write(item, output)),
-        Value::Fields(fields) => fields.iter().for_each(|(name, field)| append(output, name, field)),
+        Value::List(items) => {
+            for item in items {
+                write(item, output);
+            }
+        }
+        Value::Fields(fields) => {
+            for (name, field) in fields {
+                append(output, name, field);
+            }
+        }
         _ => {}
     }
     let length = (output.len() - start) as u32;

@@ -165,7 +165,9 @@ impl Visitor for Builder {
     }
 
     fn member(&mut self, name: &Arc<str>) {
-        self.open.last_mut().into_iter().for_each(|open| open.name = Some(name.clone()));
+        if let Some(open) = self.open.last_mut() {
+            open.name = Some(name.clone());
+        }
     }
 
     fn leave(&mut self) {

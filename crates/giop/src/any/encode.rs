@@ -146,7 +146,9 @@ impl<'a> Encoder<'a> {
         let padded = format!("{whole:0>width$}{fraction:0<scale$}", width = (digits | 1) - scale);
         let nibbles: Vec<_> =
             padded.bytes().map(|digit| digit - b'0').chain([if negative { 0xD } else { 0xC }]).collect();
-        nibbles.chunks(2).for_each(|pair| _ = self.writer.u8(pair[0] << 4 | pair[1]));
+        for pair in nibbles.chunks(2) {
+            let _ = self.writer.u8(pair[0] << 4 | pair[1]);
+        }
         Ok(())
     }
 

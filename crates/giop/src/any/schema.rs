@@ -136,7 +136,9 @@ impl Schema {
             }),
             Self::Struct(named) => named.write(kind::STRUCT, writer, |inside| {
                 inside.u32(named.content.len() as u32);
-                named.content.iter().for_each(|(name, of)| of.write(inside.string(name), written));
+                for (name, of) in &named.content {
+                    of.write(inside.string(name), written);
+                }
             }),
             Self::Union(named) => named.write(kind::UNION, writer, |inside| {
                 let (discriminator, cases) = &named.content;

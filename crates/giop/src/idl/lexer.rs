@@ -58,7 +58,9 @@ impl Source {
             if self.text(&line[0]) == "#" {
                 self.directive(line, &mut conditions)?;
             } else if !conditions.contains(&false) {
-                line.into_iter().for_each(|token| self.expand(token));
+                for token in line {
+                    self.expand(token);
+                }
             }
         }
         self.tokens.push(Token { file, span: end..end, mark: Some(FILE_END) });
@@ -84,7 +86,11 @@ impl Source {
             ["if" | "elif", ..] => {
                 return Err(self.error(&line[1], "only a single `defined` can be tested here").into());
             }
-            ["else", ..] => conditions.last_mut().into_iter().for_each(|last| *last = !*last),
+            ["else", ..] => {
+                if let Some(last) = conditions.last_mut() {
+                    *last = !*last;
+                }
+            }
             ["endif", ..] => drop(conditions.pop()),
             _ if conditions.contains(&false) => {}
             ["define", name, ..] => self.defined.push((name.into(), line.split_off(3))),

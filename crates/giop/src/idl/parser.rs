@@ -257,7 +257,9 @@ impl<'a> Parser<'a> {
     fn pragma(&mut self) -> Parsed<()> {
         if self.eat_all(&["pragma", "prefix"]) {
             let prefix = (self.take().trim_matches('"'), self.scope.len());
-            self.prefixes.last_mut().into_iter().for_each(|last| *last = prefix);
+            if let Some(last) = self.prefixes.last_mut() {
+                *last = prefix;
+            }
             return Ok(());
         }
         let is_id = self.eat_all(&["pragma", "ID"]) || !self.eat_all(&["pragma", "version"]);

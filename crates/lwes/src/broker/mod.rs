@@ -126,7 +126,9 @@ impl Service for LwesService {
     }
 
     fn close(&self) {
-        self.listening.iter().for_each(|(_, stopper)| stopper.stop());
+        if let Some((_, stopper)) = &self.listening {
+            stopper.stop();
+        }
     }
 
     fn is_closed(&self) -> bool {

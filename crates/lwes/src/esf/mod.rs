@@ -89,7 +89,9 @@ impl Esf {
         let bytes = std::fs::read(&path).map_err(|error| EsfError::File(file.clone(), error))?;
         let mut esf =
             Self::parse(&String::from_utf8_lossy(&bytes)).map_err(|error| EsfError::Source(error.in_file(&file)))?;
-        esf.warnings.iter_mut().for_each(|warning| warning.place.file = Some(file.clone()));
+        for warning in &mut esf.warnings {
+            warning.place.file = Some(file.clone());
+        }
         Ok(esf)
     }
 

@@ -36,7 +36,9 @@ impl<'a> Handlers<'a> {
                         .0
                         .iter_mut()
                         .filter(|(name, _)| name.as_ref().is_none_or(|name| name.as_bytes() == event.name()));
-                    wanting.for_each(|(_, handler)| handler(&event));
+                    for (_, handler) in wanting {
+                        handler(&event);
+                    }
                 }
                 Err(loss) => complaints.warn(format_args!("{loss}")),
             });

@@ -49,7 +49,9 @@ impl Slots {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
             count => count?,
         };
-        self.lengths.iter_mut().zip(&headers[..count]).for_each(|(length, header)| *length = header.msg_len);
+        for (length, header) in self.lengths.iter_mut().zip(&headers[..count]) {
+            *length = header.msg_len;
+        }
         Ok(count)
     }
 

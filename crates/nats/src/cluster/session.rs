@@ -58,7 +58,9 @@ pub(super) async fn run(member: &mut Member, connection: Connection) -> (End, us
         last_error: None,
         complaints,
     };
-    session.member.wanted.iter().for_each(|(pattern, &sid)| session.subscribe(pattern, sid));
+    for (pattern, &sid) in &session.member.wanted {
+        session.subscribe(pattern, sid);
+    }
     let Err(end) = poll_fn(|context| session.poll_serve(context)).await;
     if end.is_none() {
         session.ping();
@@ -163,7 +165,9 @@ impl Session<'_> {
             count += 1;
         }
         self.member.inbox.delivered(count);
-        refusal.into_iter().for_each(|why| self.member.inbox.dropped(1, DropReason::Refused, &why));
+        if let Some(why) = refusal {
+            self.member.inbox.dropped(1, DropReason::Refused, &why);
+        }
     }
 
     #[inline]

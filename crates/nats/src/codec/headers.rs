@@ -36,7 +36,9 @@ pub(crate) fn write_block(headers: &[u8], [first, extra]: [&[u8]; 2], block: &mu
         [] if first.is_empty() && extra.is_empty() => return,
         lines => [VERSION_LINE, first, extra, lines, b"\r\n"],
     };
-    parts.into_iter().for_each(|part| block.extend_from_slice(part));
+    for part in parts {
+        block.extend_from_slice(part);
+    }
 }
 
 /// The status code in a block's first line, such as 503 for a request that reached nobody.

@@ -67,7 +67,9 @@ impl Frame<'_> {
             output.push(b' ');
         };
         word(self.subject);
-        sid.into_iter().for_each(&mut word);
+        if let Some(sid) = sid {
+            word(sid);
+        }
         if !self.reply.is_empty() {
             word(self.reply);
         }

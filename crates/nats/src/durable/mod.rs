@@ -118,7 +118,9 @@ impl Pace {
 
 /// Starts the timeouts of the subscribers that were found on disk.
 pub(crate) fn resume(shell: &Shell, store: &Store) {
-    store.all(KIND).iter().for_each(|named| restart_timeout(shell, named));
+    for named in &store.all(KIND) {
+        restart_timeout(shell, named);
+    }
 }
 
 /// Does nothing while a client is attached.

@@ -115,7 +115,9 @@ fn open(server: &Server, who: &Identity, name: &str, request: &Value) -> Result<
         return Err("storage, max_events and max_bytes cannot be changed; delete the subscriber first".into());
     }
     if let Some(Err(error)) = interests.map(|interests| replace_interests(&named, interests)) {
-        created.then(|| named.subscriber().close(DropReason::Disconnected));
+        if created {
+            named.subscriber().close(DropReason::Disconnected);
+        }
         return Err(error);
     }
     let pace = Pace::of(&named.memo());
@@ -134,7 +136,9 @@ fn open(server: &Server, who: &Identity, name: &str, request: &Value) -> Result<
 fn replace_interests(named: &Named, interests: Vec<Interest>) -> Result<(), Refusal> {
     let tags =
         interests.into_iter().map(|interest| named.subscribe(interest)).collect::<Result<foldhash::HashSet<_>, _>>()?;
-    named.interests().into_iter().filter(|(tag, _)| !tags.contains(tag)).for_each(|(tag, _)| named.unsubscribe(tag));
+    for (tag, _) in named.interests().into_iter().filter(|(tag, _)| !tags.contains(tag)) {
+        named.unsubscribe(tag);
+    }
     Ok(())
 }
 

@@ -7,9 +7,12 @@ use std::task::{Context, Waker};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-/// By subscriber id, its clients in the order that they came.
+/// One subscriber's clients, in the order that they came, with the wakers of those that stand by.
+type Line = BTreeMap<u64, Option<Waker>>;
+
+/// By subscriber id.
 #[derive(Clone, Default)]
-pub(crate) struct Lines(Arc<Mutex<HashMap<usize, BTreeMap<u64, Option<Waker>>>>>);
+pub(crate) struct Lines(Arc<Mutex<HashMap<usize, Line>>>);
 
 /// One client's place. Dropping it wakes the client that is then the newest.
 pub(super) struct Place {

@@ -19,7 +19,9 @@ impl Inbound {
             ClientOp::Connect(options) => self.connect(options, outbound)?,
             ClientOp::Unsubscribe { sid, after } => {
                 outbound.subscriptions.remove(&self.subscriber, sid, after);
-                outbound.feeds.iter_mut().filter(|feed| *feed.sid == *sid).for_each(|feed| feed.messages_max = after);
+                for feed in outbound.feeds.iter_mut().filter(|feed| *feed.sid == *sid) {
+                    feed.messages_max = after;
+                }
                 outbound.feeds.retain(|feed| feed.messages_max > 0);
             }
             ClientOp::Subscribe { pattern, group, sid } => {

@@ -177,12 +177,13 @@ impl Inbound {
         };
         match self.server.store.publish(&self.channel, &self.identity, batch, misused) {
             Ok(Published { admission, originals }) => {
-                originals.into_iter().for_each(|commit| self.confirmations.push(Pending::Originals(commit)));
+                for commit in originals {
+                    self.confirmations.push(Pending::Originals(commit));
+                }
                 if let Admission::Waiting(mut ticket) = admission {
-                    ticket
-                        .take_storing()
-                        .into_iter()
-                        .for_each(|storing| self.confirmations.push(Pending::Events(storing)));
+                    if let Some(storing) = ticket.take_storing() {
+                        self.confirmations.push(Pending::Events(storing));
+                    }
                     if ticket.is_in_line() {
                         self.waiting_charge.set(self.waiting_charge.bytes() + load.bytes);
                         self.waiting.push_back((ticket, load.bytes));

@@ -40,7 +40,10 @@ impl Engine {
     pub(super) fn answer(&self, state: &State, caller: &Session, question: &str) -> Result<Unit<'static>> {
         let (node, memory) = (&self.options.node_id, &state.topics.memory);
         let name = question.strip_prefix(&format!("/node/{node}/")).unwrap_or(question);
-        let list = |mut items: Vec<String>| (items.sort(), items.join(",")).1;
+        let list = |mut items: Vec<String>| {
+            items.sort();
+            items.join(",")
+        };
         let value = match name {
             "?totalMem" | "?maxMem" => memory.limit.to_string(),
             "?usedMem" => memory.used.to_string(),

@@ -34,7 +34,10 @@ impl Engine {
     /// Subscribes to dead letters only while a session subscribes to dead messages, since they cost a copy.
     pub(super) fn employ_undertaker(self: &Arc<Self>, state: &mut State) {
         if !state.topics.has_exact(&SUBJECT) {
-            return state.undertaker.take().iter().for_each(bellwire_core::Subscriber::finish);
+            if let Some(subscriber) = state.undertaker.take() {
+                subscriber.finish();
+            }
+            return;
         }
         if state.undertaker.is_none() {
             let queue = QueueLimits { overflow: Overflow::Reject, ..QueueLimits::default() };
@@ -56,7 +59,9 @@ impl Engine {
                 Outgoing { channel: &self.channel, identity: &Identity::default(), batch: Batch::default() },
                 Waits::default(),
             );
-            inbox.parcel().iter().for_each(|letter| _ = self.add_dead_message(letter.event(), &mut outgoing.batch));
+            for letter in inbox.parcel().iter() {
+                let _ = self.add_dead_message(letter.event(), &mut outgoing.batch);
+            }
             match outgoing.flush(&mut waits) {
                 Ok(()) => inbox.delivered(usize::MAX),
                 Err(error) => inbox.dropped(usize::MAX, DropReason::Shutdown, &error.message),

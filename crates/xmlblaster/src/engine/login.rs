@@ -77,7 +77,9 @@ impl Engine {
         let mut waits = Waits::default();
         let (welcome, is_new) = self.open(name, login, &mut waits)?;
         if let Err(error) = waits.finish().await {
-            is_new.then(|| self.end(&mut self.state.lock(), &welcome.session, DropReason::NotStored));
+            if is_new {
+                self.end(&mut self.state.lock(), &welcome.session, DropReason::NotStored);
+            }
             return Err(error);
         }
         Ok(welcome)
@@ -112,7 +114,9 @@ impl Engine {
             ));
         }
         if qos.clear_sessions {
-            others.drain(..).for_each(|session| self.end(state, &session, DropReason::Disconnected));
+            for session in others.drain(..) {
+                self.end(state, &session, DropReason::Disconnected);
+            }
         }
         if resumed.is_none() && others.len() >= qos.sessions_max && name.user != ANONYMOUS {
             return Err(Error::new(
@@ -213,11 +217,15 @@ impl Engine {
         state.sessions.remove(&*session.secret());
         if let Some(others) = state.users.get_mut(&session.name.user) {
             others.retain(|other| !Arc::ptr_eq(other, session));
-            others.is_empty().then(|| state.users.remove(&session.name.user));
+            if others.is_empty() {
+                state.users.remove(&session.name.user);
+            }
         }
         session.subscriber().close(reason);
         let subscriptions = std::mem::take(&mut *session.book.lock()).by_tag;
-        subscriptions.values().for_each(|subscription| _ = state.topics.unsubscribe(subscription));
+        for subscription in subscriptions.values() {
+            let _ = state.topics.unsubscribe(subscription);
+        }
         self.after_change(state);
     }
 

@@ -220,10 +220,9 @@ impl Engine {
                 return receiving.await;
             }
             // A oneway call's single messages are counted where they fail.
-            oneway
-                .iter()
-                .zip(answers.as_ref().err())
-                .for_each(|((engine, count), error)| engine.count_refused(*count, error));
+            if let (Some((engine, count)), Err(error)) = (&oneway, &answers) {
+                engine.count_refused(*count, error);
+            }
             waits.finish().await.and(answers)
         }
     }
@@ -260,7 +259,9 @@ impl Engine {
     pub(crate) fn close(&self) {
         let state = &mut *self.state.lock();
         state.closed = true;
-        state.sessions.values().filter(|session| session.is_stored()).for_each(|session| session.subscriber().finish());
+        for session in state.sessions.values().filter(|session| session.is_stored()) {
+            session.subscriber().finish();
+        }
         if let lost @ 1.. = state.waiting.count_unstored() {
             self.channel.count_dropped(lost, DropReason::Shutdown, "they were waiting for a login");
         }

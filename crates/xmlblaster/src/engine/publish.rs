@@ -105,9 +105,9 @@ impl Call<'_> {
             {
                 self.waits.for_disk([state.topics.notebook.sync()]);
             }
-            sessions
-                .iter()
-                .for_each(|session| self.waits.for_disk(session.subscriber().send(0, Owned::new(event).into_batch())));
+            for session in &sessions {
+                self.waits.for_disk(session.subscriber().send(0, Owned::new(event).into_batch()));
+            }
         }
         Ok((oid, time))
     }

@@ -222,10 +222,9 @@ impl State {
         let children = self.topics.unsubscribe(subscription);
         let (book, url) = (&mut *session.book.lock(), subscription.query.url());
         book.by_id.remove(&subscription.id);
-        book.by_url
-            .get_mut(&url)
-            .is_some_and(|tags| tags.remove(&subscription.tag) && tags.is_empty())
-            .then(|| book.by_url.remove(&url));
+        if book.by_url.get_mut(&url).is_some_and(|tags| tags.remove(&subscription.tag) && tags.is_empty()) {
+            book.by_url.remove(&url);
+        }
         book.ended.push_back(subscription.tag);
         subscription.save(session, false);
         session.forget_ended(book);

@@ -90,7 +90,9 @@ pub(super) fn life_left(time: u64, life: Option<Duration>) -> Option<Duration> {
 impl Kept {
     fn release(self, memory: &mut Memory, notebook: &mut Notebook) {
         memory.used -= self.message.bytes();
-        self.stored.then(|| notebook.write((self.time, 0), None));
+        if self.stored {
+            notebook.write((self.time, 0), None);
+        }
     }
 }
 
@@ -138,7 +140,9 @@ impl Topics {
         let Some(topic) = self.by_subject.get_mut(subject) else { return };
         let (taken, left) = std::mem::take(&mut topic.history).into_iter().partition(|kept| times.contains(&kept.time));
         topic.history = left;
-        taken.into_iter().for_each(|kept| kept.release(&mut self.memory, &mut self.notebook));
+        for kept in taken {
+            kept.release(&mut self.memory, &mut self.notebook);
+        }
         let delay = topic.qos.destroy_delay;
         self.unsettle(subject, delay);
     }
@@ -251,9 +255,13 @@ impl Topics {
         }
         memory.take(kept.message.bytes())?;
         let stored = kept.stored;
-        stored.then(|| notebook.write((time, 0), Some(&Note::History(Message::of(&event)))));
+        if stored {
+            notebook.write((time, 0), Some(&Note::History(Message::of(&event))));
+        }
         topic.history.push_back(kept);
-        topic.grown.take().iter().for_each(|grown| grown.notify_waiters());
+        if let Some(grown) = topic.grown.take() {
+            grown.notify_waiters();
+        }
         self.unsettle(subject, life);
         Ok(stored)
     }
@@ -356,8 +364,12 @@ impl Topics {
         if let Some(topic) = topic {
             self.unsteady.remove(subject);
             self.memory.used -= topic.bytes(subject) + topic.found_by.len() * link_bytes(subject);
-            topic.history.into_iter().for_each(|kept| kept.release(&mut self.memory, &mut self.notebook));
-            stored.then(|| self.notebook.write((topic.time, 0), None));
+            for kept in topic.history {
+                kept.release(&mut self.memory, &mut self.notebook);
+            }
+            if stored {
+                self.notebook.write((topic.time, 0), None);
+            }
             for (serial, subscription) in topic.found_by {
                 subscription.unlink(subject);
                 self.searching.get_mut(&serial).map(|(_, subjects)| subjects.remove(subject));
@@ -410,9 +422,9 @@ impl Topics {
                     let made = Subject::new(subject)
                         .ok()
                         .filter(|subject| self.create(subject, key, qos, time, |_| ()).is_ok());
-                    made.and_then(|subject| self.by_subject.get_mut(&subject))
-                        .into_iter()
-                        .for_each(|topic| topic.stored = true);
+                    if let Some(topic) = made.and_then(|subject| self.by_subject.get_mut(&subject)) {
+                        topic.stored = true;
+                    }
                 }
                 Note::History(message) => {
                     let (event, subject) = (message.event(), Subject::new(message.event().subject));

@@ -51,11 +51,11 @@ impl Waiting {
         };
         topics.memory.take(letter.message.bytes())?;
         let stored = letter.stored;
-        stored.then(|| {
+        if stored {
             topics
                 .notebook
-                .write(key, Some(&Note::Waiting { destination: to.to_string(), message: Message::of(&event) }))
-        });
+                .write(key, Some(&Note::Waiting { destination: to.to_string(), message: Message::of(&event) }));
+        }
         self.0.entry(to.user.clone()).or_default().push(letter);
         Ok(stored)
     }
@@ -81,9 +81,13 @@ impl Waiting {
                 waits.for_disk(session.subscriber().send(0, renewed.into_batch()));
             }
             topics.memory.used -= message.bytes();
-            stored.then(|| topics.notebook.write(key, None));
+            if stored {
+                topics.notebook.write(key, None);
+            }
         }
-        letters.is_empty().then(|| self.0.remove(&session.name.user));
+        if letters.is_empty() {
+            self.0.remove(&session.name.user);
+        }
     }
 
     pub(super) fn restore(&mut self, topics: &mut Topics) {

@@ -56,7 +56,9 @@ impl Output {
             self.raw(&[tag::CLASS]).utf(name).raw(&version.to_be_bytes()).raw(&[flags, 0, fields.len() as u8]);
             for (field, of) in fields {
                 self.raw(&of.as_bytes()[..1]).utf(field);
-                (of.len() > 1).then(|| self.string(of));
+                if of.len() > 1 {
+                    self.string(of);
+                }
             }
             // RMI says here where to load the class from.
             self.raw(&[tag::NULL, tag::END]);

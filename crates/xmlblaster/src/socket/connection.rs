@@ -91,16 +91,16 @@ pub(crate) async fn serve(engine: Arc<Engine>, Accepted { link, client, mut stop
     connection.unsent.clear();
     let sessions = connection.calls.sessions.clone();
     let tell_sessions = || {
-        sessions
-            .take()
-            .iter()
-            .filter(|session| connection_of(session, &connection.calls.line))
-            .for_each(|session| session.on_line_closed(&engine))
+        for session in sessions.take().iter().filter(|session| connection_of(session, &connection.calls.line)) {
+            session.on_line_closed(&engine);
+        }
     };
     tell_sessions();
     // Waiting calls will take effect, and keep their share of the limits until then.
     poll_fn(|context| connection.calls.poll_waiting(context)).await;
-    sessions.take().iter().for_each(|session| session.on_line_closed(&engine));
+    for session in &sessions.take() {
+        session.on_line_closed(&engine);
+    }
     if let Err(error) = ended {
         engine.complaints.warn(format_args!("xmlBlaster client at {client}: closed, because {}", error.message));
         Head { kind: kind::EXCEPTION, request: b"", method: b"exception", session: b"" }.write_error(
@@ -134,7 +134,11 @@ impl Connection {
                 self.send_now(context)
             } {
                 Err(_) => return Poll::Ready(Ok(())),
-                Ok(true) => self.unsent.drain(..).for_each(|sent| drop(sent.send(Ok(())))),
+                Ok(true) => {
+                    for sent in self.unsent.drain(..) {
+                        drop(sent.send(Ok(())));
+                    }
+                }
                 Ok(false) => {}
             }
             if self.calls.is_full(self.link.unsent()) {
@@ -237,7 +241,9 @@ impl Calls {
                 read => self.call(head, read, &mut units, context),
             }
         };
-        oneway.into_iter().for_each(|run| self.call(run, Ok(()), &mut units, context));
+        if let Some(run) = oneway {
+            self.call(run, Ok(()), &mut units, context);
+        }
         stopped
     }
 
@@ -265,7 +271,9 @@ impl Calls {
         };
         let mut answering: Answering = Box::pin(async move {
             let (outcome, mut frame) = (outcome.await, Vec::new());
-            outcome.iter().filter_map(|(_, secret)| secret.clone()).for_each(|secret| session = secret.into());
+            for secret in outcome.iter().filter_map(|(_, secret)| secret.clone()) {
+                session = secret.into();
+            }
             let head = Head { kind: kind::ANSWER, request: &request, method: &method, session: &session };
             match outcome {
                 _ if known == Some(Method::PublishOneway) => {}

@@ -106,10 +106,14 @@ impl Line {
             state.unsent.push(sender);
         } else {
             // Those that were given up on are cleared out now and then.
-            state.calls_made.is_multiple_of(256).then(|| state.unanswered.retain(|_, waiting| !waiting.is_closed()));
+            if state.calls_made.is_multiple_of(256) {
+                state.unanswered.retain(|_, waiting| !waiting.is_closed());
+            }
             state.unanswered.insert(state.calls_made, sender);
         }
-        state.waker.iter().for_each(Waker::wake_by_ref);
+        if let Some(waker) = &state.waker {
+            waker.wake_by_ref();
+        }
         receiver
     }
 }

@@ -126,7 +126,9 @@ fn configure(arguments: Arguments) -> Result<Config, Failure> {
     config.shell.threads = arguments.threads.unwrap_or(config.shell.threads);
     #[cfg(feature = "store")]
     {
-        arguments.data_dir.into_iter().for_each(|path| config.store.set_directory(path));
+        if let Some(path) = arguments.data_dir {
+            config.store.set_directory(path);
+        }
         config.store.accept_damage = arguments.accept_damage;
         daemon::default_data_dir(&mut config);
     }

@@ -40,11 +40,15 @@ pub fn run(words: &[String]) -> Result<ExitCode, Failure> {
     let options = &mut config.xmlblaster;
     let asked = properties.apply_listeners(options)?;
     properties.apply(options)?;
-    Wire::ALL.into_iter().filter(|&wire| !asked[wire as usize]).for_each(|wire| keep_if_free(options, wire));
+    for wire in Wire::ALL.into_iter().filter(|&wire| !asked[wire as usize]) {
+        keep_if_free(options, wire);
+    }
     let loopback = HostPort::loopback(0).host;
     let is_closed =
         Wire::ALL.into_iter().all(|wire| options.listener(wire).iter().all(|address| address.host == loopback));
-    properties.take("dataDir")?.into_iter().for_each(|path| config.store.set_directory(path));
+    if let Some(path) = properties.take("dataDir")? {
+        config.store.set_directory(path);
+    }
     daemon::default_data_dir(&mut config);
     properties.log_ignored();
     let announce = |broker: &Broker| {

@@ -194,7 +194,9 @@ impl Ledger {
             let entry = Entry::new(run, since);
             match self.retries.as_ref().map(|retries| retries.schedule.gaps(&entry.run.numbers())) {
                 Some(wanted) => {
-                    wanted.iter().for_each(|numbers| self.lane_with(numbers.start).push(entry.part(numbers)))
+                    for numbers in &wanted {
+                        self.lane_with(numbers.start).push(entry.part(numbers));
+                    }
                 }
                 None => self.lane_with(entry.run.number).push(entry),
             }
@@ -202,7 +204,9 @@ impl Ledger {
         if block.load().bytes > FETCH_BYTES / 16 {
             // Stragglers must not each pin what they were fetched with.
             let stragglers = self.out.iter_mut().take_while(|entry| entry.is_passed_over);
-            stragglers.for_each(|entry| entry.run.compact(budget));
+            for entry in stragglers {
+                entry.run.compact(budget);
+            }
         }
     }
 
@@ -281,7 +285,9 @@ impl Ledger {
                 break;
             }
         }
-        expired.iter().for_each(|run| self.release(run.numbers()));
+        for run in &expired {
+            self.release(run.numbers());
+        }
         expired
     }
 
@@ -353,13 +359,17 @@ impl Ledger {
                 }
             }
             Verdict::Working => {
-                self.out.range_mut(first..end).for_each(|entry| entry.due = in_a_while);
+                for entry in self.out.range_mut(first..end) {
+                    entry.due = in_a_while;
+                }
                 self.note_due(in_a_while);
             }
             Verdict::Again => {
                 // One that has been set aside before has its own pause, and need not keep its place in the window.
                 let due = Some(if self.out[first].retries > 0 { now } else { now + AGAIN_AFTER });
-                self.out.range_mut(first..end).for_each(|entry| (entry.due, entry.is_refused) = (due, true));
+                for entry in self.out.range_mut(first..end) {
+                    (entry.due, entry.is_refused) = (due, true);
+                }
                 self.note_due(due);
             }
         }
@@ -406,7 +416,9 @@ impl Ledger {
         }
         self.next_due = None;
         if away && self.keeping.stored && !std::mem::replace(&mut self.shed, true) {
-            self.lanes.iter_mut().for_each(|lane| lane.rewind(u64::MAX));
+            for lane in &mut self.lanes {
+                lane.rewind(u64::MAX);
+            }
         }
     }
 

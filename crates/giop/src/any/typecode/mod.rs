@@ -245,7 +245,9 @@ impl Plan {
             .collect();
         // Kahn's algorithm: what can never be peeled off lies on a cycle.
         let mut incoming = vec![0_u32; edges.len()];
-        edges.iter().flatten().for_each(|&to| incoming[to] += 1);
+        for &to in edges.iter().flatten() {
+            incoming[to] += 1;
+        }
         let mut free: Vec<_> = (0..edges.len()).filter(|&node| incoming[node] == 0).collect();
         while let Some(node) = free.pop() {
             for &to in &edges[node] {

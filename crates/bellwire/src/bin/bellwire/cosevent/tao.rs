@@ -55,7 +55,9 @@ pub fn run(mut words: Vec<String>) -> Result<ExitCode, Failure> {
     }
     check_protection(&mut orb)?;
     let (mut config, unbinds) = (Config::default(), arguments.data_dir.is_none());
-    arguments.data_dir.into_iter().for_each(|path| config.store.set_directory(path));
+    if let Some(path) = arguments.data_dir {
+        config.store.set_directory(path);
+    }
     let corba = &mut config.corba;
     orb.apply(corba, 0);
     (corba.channel.confirms_disconnects, corba.naming.default_channel) =
@@ -70,7 +72,9 @@ pub fn run(mut words: Vec<String>) -> Result<ExitCode, Failure> {
     let is_lost = corba.naming.outside.is_none() && !arguments.unnamed;
     let mut _pid_file = None;
     let announce = |broker: &Broker| {
-        orb.remarks("-ORBListenEndpoints iiop://:2809").for_each(|line| log::info!("{line}"));
+        for line in orb.remarks("-ORBListenEndpoints iiop://:2809") {
+            log::info!("{line}");
+        }
         if is_lost {
             log::warn!("no naming service is looked for by multicast; name one with -ORBInitRef NameService=URI");
         }
