@@ -45,7 +45,7 @@ impl Live {
 
     fn start(&self) -> (Broker, bellwire::Receiver, usize) {
         let mut config = (self.configure)(Config::default());
-        config.shell.callbacks.deny = ["0.0.0.0/0", "::/0"].map(|all| all.parse().unwrap()).into();
+        config.runtime.callbacks.deny = ["0.0.0.0/0", "::/0"].map(|all| all.parse().unwrap()).into();
         (config.access.open, config.drain_timeout) = (true, Duration::ZERO);
         let broker = Broker::start(config).expect("this runs only in the network that fuzz/run makes");
         // Its filter has each body decoded.

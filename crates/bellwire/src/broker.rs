@@ -2,14 +2,14 @@ use std::time::Duration;
 
 use bellwire_core::subject::Pattern;
 use bellwire_core::{CallbackDriver, Hub, Identity, Inbox, RetryPolicy, Subscriber, Subscription, deliver};
-use bellwire_net::{Access, Alarm, Service, Shell, Workers};
+use bellwire_net::{Access, Alarm, Runtime, Service, Workers};
 
 use crate::config::Exposure;
 use crate::{Config, Error, Publisher, QueueLimits, Receiver, SubscriberOptions};
 
 /// A running broker. It shares nothing with any other in the process. Dropping it stops it.
 pub struct Broker {
-    shell: Shell,
+    runtime: Runtime,
     workers: Option<Workers>,
     drain_timeout: Duration,
     exposures: Vec<Exposure>,
@@ -71,29 +71,29 @@ impl Broker {
         let hub = Hub::new(hub);
         #[cfg(feature = "store")]
         let store = OpenStore(bellwire_store::Store::open(&hub, config.store)?);
-        let (shell, workers) = Shell::start(hub, access, config.shell)?;
+        let (runtime, workers) = Runtime::start(hub, access, config.runtime)?;
         Ok(Self {
             // Each comes before those that could publish what its subscribers want, as far as that can be.
             #[cfg(feature = "nats")]
-            cluster: bellwire_nats::ClusterService::start(&shell, config.cluster)?,
+            cluster: bellwire_nats::ClusterService::start(&runtime, config.cluster)?,
             #[cfg(feature = "xmlblaster")]
-            xmlblaster: bellwire_xmlblaster::XmlBlasterService::start(&shell, &store.0, config.xmlblaster)?,
+            xmlblaster: bellwire_xmlblaster::XmlBlasterService::start(&runtime, &store.0, config.xmlblaster)?,
             #[cfg(feature = "http")]
-            http: bellwire_http::HttpService::start(&shell, &store.0, config.http)?,
+            http: bellwire_http::HttpService::start(&runtime, &store.0, config.http)?,
             #[cfg(feature = "nats")]
-            nats: bellwire_nats::NatsService::start(&shell, &store.0, config.nats, config.aw.to_string())?,
+            nats: bellwire_nats::NatsService::start(&runtime, &store.0, config.nats, config.aw.to_string())?,
             #[cfg(feature = "corba")]
             corba: bellwire_corba::CorbaService::start(
-                &shell,
+                &runtime,
                 #[cfg(feature = "omnievents")]
                 &store.0,
                 config.corba,
             )?,
             #[cfg(feature = "lwes")]
-            lwes: bellwire_lwes::broker::LwesService::start(&shell, config.lwes)?,
+            lwes: bellwire_lwes::broker::LwesService::start(&runtime, config.lwes)?,
             #[cfg(feature = "store")]
             store,
-            shell,
+            runtime,
             workers: Some(workers),
             drain_timeout: config.drain_timeout,
             exposures,
@@ -107,7 +107,7 @@ impl Broker {
         config.check_access(&self.exposures)?;
         #[cfg(feature = "http")]
         config.http.check()?;
-        self.shell.access().replace(config.access)?;
+        self.runtime.access().replace(config.access)?;
         self.hub().set_routes(config.hub.routes);
         self.hub().recheck_permissions();
         // The rest is in force by now, so this is no failure of the reload.
@@ -120,7 +120,7 @@ impl Broker {
 
     /// What the status page shows. The first after a pause has no rates.
     pub fn status(&self) -> crate::Value {
-        self.shell.status()
+        self.runtime.status()
     }
 
     /// The HTTP service, which knows its address if it has one.
@@ -201,7 +201,7 @@ impl Broker {
     ) -> Result<Subscriber, Error> {
         let inbox = self.inbox(Pattern::new(pattern)?.into(), options)?;
         let subscriber = inbox.subscriber().clone();
-        self.shell.spawn(async move || {
+        self.runtime.spawn(async move || {
             deliver(inbox, &mut driver, RetryPolicy::default(), &mut Alarm::default()).await;
         });
         Ok(subscriber)
@@ -215,7 +215,7 @@ impl Broker {
 
     /// The core, with every subscriber's counters.
     pub fn hub(&self) -> &Hub {
-        self.shell.hub()
+        self.runtime.hub()
     }
 
     /// Refuses new events, delivers what is queued, tells the clients, and ends the threads. It
@@ -249,7 +249,7 @@ impl Broker {
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        bellwire_net::stop(&self.shell, &self.services(), self.drain_timeout);
+        bellwire_net::stop(&self.runtime, &self.services(), self.drain_timeout);
         drop(self.workers.take());
         self.hub().finish();
     }

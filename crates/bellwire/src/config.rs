@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::{AccessOptions, HubOptions, ShellOptions};
+use crate::{AccessOptions, HubOptions, RuntimeOptions};
 
 /// Everything that a [`Broker`](crate::Broker) starts from. The default has no listeners.
 #[derive(Clone)]
@@ -35,7 +35,7 @@ pub struct Config {
     /// Memory, routes, queue rules and permissions.
     pub hub: HubOptions,
     /// Threads, connections and callback addresses.
-    pub shell: ShellOptions,
+    pub runtime: RuntimeOptions,
     /// The longest that stopping waits for queued events to be delivered.
     pub drain_timeout: Duration,
 }
@@ -61,7 +61,7 @@ impl Default for Config {
             http: bellwire_http::HttpOptions::default(),
             access: AccessOptions::default(),
             hub: HubOptions::default(),
-            shell: ShellOptions::default(),
+            runtime: RuntimeOptions::default(),
             drain_timeout: Duration::from_secs(30),
         }
     }

@@ -37,7 +37,7 @@ pub use bellwire_http as http;
 pub use bellwire_lwes as lwes;
 #[cfg(feature = "nats")]
 pub use bellwire_nats as nats;
-pub use bellwire_net::{AccessOptions, CallbackRule, HostPort, Rights, ShellOptions, User};
+pub use bellwire_net::{AccessOptions, CallbackRule, HostPort, Rights, RuntimeOptions, User};
 #[cfg(feature = "secure")]
 pub use bellwire_net::{TlsOptions, hash_password, hash_token};
 #[cfg(feature = "store")]

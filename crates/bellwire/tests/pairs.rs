@@ -22,7 +22,7 @@ use bellwire::lwes::broker::Emission;
 use bellwire::lwes::{Address, Builder, Emitter, Listener};
 use bellwire::xmlblaster::Wire;
 use bellwire::{Broker, Config, HostPort, Value};
-use bellwire_net::{Access, Shell};
+use bellwire_net::{Access, Runtime};
 
 use support::omniorb::gateway;
 use support::{PATIENCE, Process, built, eventually, interop, output_of};
@@ -167,12 +167,12 @@ fn ways_out(broker: &Broker, mut journal: Listener) -> [(&'static str, WayOut<'_
     ]
 }
 
-async fn cross_every_pair(shell: &Shell) -> Result<(), Failure> {
+async fn cross_every_pair(runtime: &Runtime) -> Result<(), Failure> {
     let journal = Listener::bind(&Address::new("127.0.0.1:0".parse()?))?;
     let broker = start(&journal);
     let orb = broker.corba().unwrap().address();
     let (mut supplier, mut consumer) =
-        (corba::Supplier::connect(shell, orb, "in").await?, corba::Consumer::connect(shell, orb, "out").await?);
+        (corba::Supplier::connect(runtime, orb, "in").await?, corba::Consumer::connect(runtime, orb, "out").await?);
     let (mut emitter, mut blaster) =
         (Emitter::connect(&Address::new(broker.lwes_address().unwrap()))?, session(&broker, "in"));
     let (c, nats, local) =
@@ -217,7 +217,7 @@ async fn cross_every_pair(shell: &Shell) -> Result<(), Failure> {
     eventually("each way out has had every event", || {
         broker.hub().subscribers().iter().map(Subscriber::stats).filter(is_served).count() == 8
     });
-    assert_eq!((broker.hub().census().accepted(), broker.hub().dropped().total()), (count as u64, 0));
+    assert_eq!((broker.hub().metrics().accepted(), broker.hub().dropped().total()), (count as u64, 0));
     Ok(())
 }
 
@@ -226,10 +226,10 @@ fn every_way_in_reaches_every_way_out_exactly_in_order_and_the_counters_balance(
     // Cargo builds no C library for a test unless it is asked to.
     output_of(Command::new(env!("CARGO")).args(["build", "--quiet"]).current_dir(interop("..")));
     let access = Access::new(Default::default(), None).unwrap();
-    let (shell, _workers) = Shell::start(Hub::new(Default::default()), access, Default::default()).unwrap();
-    let ((ended, outcome), own_shell) = (std::sync::mpsc::channel(), shell.clone());
-    shell.spawn(async move || {
-        drop(ended.send(cross_every_pair(&own_shell).await.map_err(|failure| failure.to_string())))
+    let (runtime, _workers) = Runtime::start(Hub::new(Default::default()), access, Default::default()).unwrap();
+    let ((ended, outcome), own_runtime) = (std::sync::mpsc::channel(), runtime.clone());
+    runtime.spawn(async move || {
+        drop(ended.send(cross_every_pair(&own_runtime).await.map_err(|failure| failure.to_string())))
     });
     outcome.recv_timeout(4 * PATIENCE).unwrap().unwrap();
 }

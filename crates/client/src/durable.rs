@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bellwire_core::Verdict;
+use bellwire_core::Ack;
 use bellwire_core::value::Value;
 use bellwire_nats::durable::{self, PUBLISHER_SUBJECT, QUEUE_PREFIX, REQUEST_PREFIX};
 use serde::de::DeserializeOwned;
@@ -172,8 +172,8 @@ impl Client {
     }
 
     /// Tells the broker what to do with a durable subscriber's message. For any other it does nothing.
-    pub fn judge(&self, message: &Message, verdict: Verdict) -> Result<(), Error> {
-        message.ack_subject().map_or(Ok(()), |subject| self.send_acknowledgement(subject, durable::body_of(verdict)))
+    pub fn acknowledge_with(&self, message: &Message, ack: Ack) -> Result<(), Error> {
+        message.ack_subject().map_or(Ok(()), |subject| self.send_acknowledgement(subject, durable::body_of(ack)))
     }
 
     pub(crate) fn ask_broker<T: DeserializeOwned>(&self, subject: &str, body: &str) -> Result<T, Error> {

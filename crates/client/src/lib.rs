@@ -34,7 +34,7 @@ mod tls;
 mod transport;
 mod wire;
 
-pub use bellwire_core::Verdict;
+pub use bellwire_core::Ack;
 pub use bellwire_core::value::Value;
 pub use bellwire_net::{Credentials, TlsOptions};
 pub use client::{Client, Subscription, SubscriptionHandle};

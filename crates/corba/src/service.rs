@@ -1,17 +1,19 @@
+//! Starts and stops the CORBA listener and all that it serves.
+
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use bellwire_giop::{Orb, OrbOptions};
-use bellwire_net::{Acceptor, Endpoint, HostPort, Listener, Service, Shell};
+use bellwire_net::{Acceptor, Endpoint, HostPort, Listener, Runtime, Service};
 
+use crate::events::registry::ChannelRegistry;
 #[cfg(feature = "gateway")]
 use crate::gateway::Gateway;
-use crate::site::Site;
 use crate::{ChannelOptions, idl};
 #[cfg(feature = "omnievents")]
-use crate::{FACTORY_KEY, directory::Directory};
+use crate::{FACTORY_KEY, omnievents::directory::Directory};
 
 /// The name and object key of the channel that is always there.
 pub const DEFAULT_CHANNEL: &str = "EventService";
@@ -49,7 +51,7 @@ pub struct CorbaOptions {
 
 /// The running CORBA listeners and their channels.
 pub struct CorbaService {
-    site: Arc<Site>,
+    registry: Arc<ChannelRegistry>,
     acceptor: Acceptor,
     address: HostPort,
     #[cfg(feature = "omnievents")]
@@ -61,7 +63,7 @@ pub struct CorbaService {
 impl CorbaService {
     /// Binds the listeners and serves the channels, if there is an address to listen on.
     pub fn start(
-        shell: &Shell,
+        runtime: &Runtime,
         #[cfg(feature = "omnievents")] store: &bellwire_store::Store,
         mut options: CorbaOptions,
     ) -> io::Result<Option<Self>> {
@@ -74,32 +76,32 @@ impl CorbaService {
         let channels = options.more_channels;
         let proxies_max =
             channels.values().fold(PROXIES_MAX, |most, channel| most.max(channel.proxies_max.saturating_mul(2)));
-        options.orb.has_tls = shell.access().has_tls(WIRE);
-        let site = Site::new(Orb::new(shell, &listeners, options.orb)?, proxies_max);
+        options.orb.has_tls = runtime.access().has_tls(WIRE);
+        let registry = ChannelRegistry::new(Orb::new(runtime, &listeners, options.orb)?, proxies_max);
 
         #[cfg(feature = "gateway")]
-        let gateway = Gateway::start(&site.orb, store, options.gateway);
+        let gateway = Gateway::start(&registry.orb, store, options.gateway);
         #[cfg(feature = "omnievents")]
         let directory = {
             let listings = cfg_select! { feature = "gateway" => gateway.listings(), _ => Vec::new() };
-            Directory::start(&site, store, channels, listings, (options.factory, options.naming))?
+            Directory::start(&registry, store, channels, listings, (options.factory, options.naming))?
         };
         #[cfg(not(feature = "omnievents"))]
         for (name, options) in channels {
-            let channel = crate::channel::EventChannel::create(
-                &site,
+            let channel = crate::events::channel::EventChannel::create(
+                &registry,
                 &name,
-                crate::channel::Plan { options, ..Default::default() },
+                crate::events::channel::Plan { options, ..Default::default() },
             )?;
-            site.channels.lock().insert(name.into(), channel);
+            registry.channels.lock().insert(name.into(), channel);
         }
 
-        let acceptor = site.orb.acceptor().with_tls_of(WIRE);
+        let acceptor = registry.orb.acceptor().with_tls_of(WIRE);
         for listener in listeners {
             listener.accept(&acceptor);
         }
         Ok(Some(Self {
-            site,
+            registry,
             acceptor,
             address,
             #[cfg(feature = "omnievents")]
@@ -116,18 +118,18 @@ impl CorbaService {
 
     /// The default channel's reference, as `IOR:…`.
     pub fn ior(&self) -> String {
-        self.site.orb.reference(idl::EVENT_CHANNEL, DEFAULT_CHANNEL.as_bytes()).to_string()
+        self.registry.orb.reference(idl::EVENT_CHANNEL, DEFAULT_CHANNEL.as_bytes()).to_string()
     }
 
     /// The channel factory's reference, as `IOR:…`.
     #[cfg(feature = "omnievents")]
     pub fn factory_ior(&self) -> String {
-        self.site.orb.reference(crate::factory::INTERFACES[0], FACTORY_KEY.as_bytes()).to_string()
+        self.registry.orb.reference(crate::omnievents::factory::INTERFACES[0], FACTORY_KEY.as_bytes()).to_string()
     }
 
     /// The default channel's reference, as `corbaloc:…`. Another's has its own name at the end.
     pub fn corbaloc(&self) -> String {
-        format!("corbaloc::{}/{DEFAULT_CHANNEL}", self.site.orb.primary_address().unwrap_or(&self.address))
+        format!("corbaloc::{}/{DEFAULT_CHANNEL}", self.registry.orb.primary_address().unwrap_or(&self.address))
     }
 }
 
@@ -137,7 +139,7 @@ impl Service for CorbaService {
     }
 
     fn close(&self) {
-        self.site.close();
+        self.registry.close();
         #[cfg(feature = "omnievents")]
         self.directory.close();
         #[cfg(feature = "gateway")]
@@ -147,7 +149,7 @@ impl Service for CorbaService {
 
     fn is_closed(&self) -> bool {
         let parts = [
-            self.site.proxies.used() == 0,
+            self.registry.proxies.used() == 0,
             #[cfg(feature = "omnievents")]
             self.directory.is_closed(),
             #[cfg(feature = "gateway")]

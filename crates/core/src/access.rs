@@ -1,3 +1,5 @@
+//! Who a client is, and the question of what it may do. The answers are in `bellwire-net`.
+
 use std::net::IpAddr;
 use std::sync::Arc;
 

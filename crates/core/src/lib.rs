@@ -9,56 +9,40 @@
 //! takes events from its [`Inbox`] and says what became of them, or lets [`deliver`] do so through
 //! a [`CallbackDriver`].
 //!
-//! Locks are taken in the order channel, router, subscriber, keeper.
+//! Locks are taken in the order channel, router, subscriber, storage.
 
 mod access;
-mod batch;
-mod bell;
-mod block;
-mod budget;
-mod census;
-mod channel;
-mod delivery;
-mod demand;
-mod drops;
+mod callback;
 mod event;
 pub mod filter;
 mod hub;
-mod inbox;
 mod named;
-mod observer;
+mod notify;
 mod queue;
-mod router;
-mod routes;
 mod routing;
-mod source;
-pub mod subject;
-mod subscriber;
-mod trie;
-pub mod value;
-mod watchdog;
+mod source_error;
 
 pub use access::{ADMIN_SUBJECT, Action, Identity, Location, OnRevoked, Permissions};
-pub use batch::{Batch, EventError};
-pub use budget::{Budget, Charge};
-pub use census::Census;
-pub use channel::{Admission, Channel, ChannelStats, Refusal, Ticket};
-pub use delivery::{
+pub use callback::{
     Addresses, Backoff, Call, CallbackDriver, Outcome, RetryPolicy, Spread, Timer, await_return, deliver,
 };
-pub use drops::{
+pub use event::batch::{Batch, EventError};
+pub use event::{Event, Format, NodeId, Via, subject, value};
+pub use hub::metrics::Metrics;
+pub use hub::{Hub, HubOptions, Json};
+pub use named::{
+    Ack, Append, Commit, Fetched, FreeSpace, LANE_NUMBERS, PRIORITY_HEADER, Piece, Recipient, Storage, StorageError,
+    StorageHandle, Storing, Stretch, TTL_HEADER, Terms, Window,
+};
+pub use queue::budget::{Budget, Charge};
+pub use queue::drops::{
     DEAD_LETTER_PREFIX, DROP_DETAIL_HEADER, DROP_REASON_HEADER, DROPPED_BY_HEADER, DropCounts, DropReason, Loss,
 };
-pub use event::{Event, Format, NodeId, Via};
-pub use hub::{Hub, HubOptions, Json};
-pub use inbox::{Delivery, Inbox, Parcel};
-pub use named::{
-    Commit, Consignment, Fetched, FreeSpace, Keeper, Keeping, LANE_NUMBERS, PRIORITY_HEADER, Piece, Recipient,
-    StorageError, Storing, Stretch, TTL_HEADER, Terms, Verdict, Window,
-};
-pub use observer::Observer;
-pub use queue::{Load, Overflow, QueueLimits, QueueRule};
-pub use router::{SubscribeError, Subscription};
-pub use routes::{ROUTED_HEADER, Route, RouteError};
-pub use source::SourceError;
-pub use subscriber::{Status, Subscriber, SubscriberOptions, SubscriberStats};
+pub use queue::inbox::{Delivery, Inbox, Parcel};
+pub use queue::limits::{Load, Overflow, QueueLimits, QueueRule};
+pub use queue::subscriber::{Status, Subscriber, SubscriberOptions, SubscriberStats};
+pub use routing::channel::{Admission, Channel, ChannelStats, Refusal, Ticket};
+pub use routing::observer::Observer;
+pub use routing::republish::{ROUTED_HEADER, Route, RouteError};
+pub use routing::table::{SubscribeError, Subscription};
+pub use source_error::SourceError;

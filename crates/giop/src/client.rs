@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use bellwire_core::Location;
-use bellwire_net::{Link, Shell, dial};
+use bellwire_net::{Runtime, Transport, dial};
 
 use crate::codeset::Choice;
 use crate::framer::{Framer, Kind, Message};
@@ -20,7 +20,7 @@ const HOPS_MAX: usize = 8;
 const REPLY_BYTES_MAX: usize = 1 << 20;
 /// How many of an exception's members are kept.
 const STRINGS_MAX: usize = 16;
-/// Arguments longer than this are sent from where they lie, not copied to the link's buffer.
+/// Arguments longer than this are sent from where they lie, not copied to the transport's buffer.
 const COPIED_BYTES_MAX: usize = 16 << 10;
 
 /// Why a call did not return normally.
@@ -101,7 +101,7 @@ impl Arguments for () {
 
 /// Calls one object for the client that gave us its reference.
 pub struct Client {
-    shell: Shell,
+    runtime: Runtime,
     owner: Location,
     home: Target,
     forward: Option<Box<Target>>,
@@ -119,7 +119,7 @@ struct Target {
 }
 
 struct Connection {
-    link: Link,
+    transport: Transport,
     framer: Framer,
     requests_sent: u32,
 }
@@ -149,9 +149,9 @@ impl Target {
 impl Client {
     /// A client of `target`, whose addresses are judged as named by a client at `owner`. It
     /// connects on the first call.
-    pub fn new(shell: Shell, target: ObjectRef, owner: Location) -> Self {
+    pub fn new(runtime: Runtime, target: ObjectRef, owner: Location) -> Self {
         Self {
-            shell,
+            runtime,
             owner,
             home: Target::new(target),
             forward: None,
@@ -257,11 +257,11 @@ impl Client {
         let Some(endpoint) = self.target().routes.first().map(|route| route.endpoint.clone()) else {
             return Err(CallError::Unreachable("the reference has no IIOP address".into()));
         };
-        let link = dial(&self.shell, &endpoint, self.owner)
+        let transport = dial(&self.runtime, &endpoint, self.owner)
             .await
             .map_err(|error| CallError::Unreachable(format!("cannot connect to {endpoint}: {error}")))?;
-        let framer = Framer::new(self.reply_bytes_max, self.shell.inbound());
-        Ok(Box::new(Connection { link, framer, requests_sent: 0 }))
+        let framer = Framer::new(self.reply_bytes_max, self.runtime.inbound());
+        Ok(Box::new(Connection { transport, framer, requests_sent: 0 }))
     }
 
     /// Code sets are fixed for a connection. If the server's other one suits `arguments`, this
@@ -307,7 +307,7 @@ impl Client {
             arguments_len: body.len(),
             phase: body.phase.into(),
         };
-        head.write(&mut connection.link.output(), |writer| {
+        head.write(&mut connection.transport.output(), |writer| {
             if announces_code_sets {
                 route.choice.write(writer);
             }
@@ -315,12 +315,12 @@ impl Client {
         });
         let mut tail = &*body;
         if tail.len() <= COPIED_BYTES_MAX {
-            connection.link.output().extend_from_slice(std::mem::take(&mut tail));
+            connection.transport.output().extend_from_slice(std::mem::take(&mut tail));
         }
         let id = head.id;
         let read = |results: &mut Reader<'_>| arguments.read_results(results, route.text());
         let step = poll_fn(|context| connection.poll_exchange(context, id, &mut tail, &read)).await?;
-        if !matches!(step, Step::Closed) && tail.is_empty() && connection.link.unsent() == 0 {
+        if !matches!(step, Step::Closed) && tail.is_empty() && connection.transport.unsent() == 0 {
             self.connection = Some(connection);
         }
         Ok(step)
@@ -354,8 +354,8 @@ fn did_not_run(exception: &Exception, names: &[&str]) -> bool {
 impl Connection {
     /// Between calls, a server says nothing but goodbye.
     fn if_still_open(mut self: Box<Self>) -> Option<Box<Self>> {
-        let quiet = self.link.poll_read(&mut Context::from_waker(Waker::noop())).is_pending();
-        (quiet && self.link.input().is_empty()).then_some(self)
+        let quiet = self.transport.poll_read(&mut Context::from_waker(Waker::noop())).is_pending();
+        (quiet && self.transport.input().is_empty()).then_some(self)
     }
 
     /// Sends the rest of request `id`, and reads until it is answered.
@@ -368,12 +368,12 @@ impl Connection {
     ) -> Poll<Result<Step, CallError>> {
         // A server that stops reading has often said why, so a failed send is left for the read to notice.
         if tail.is_empty() {
-            let _ = self.link.keep_sending(context);
+            let _ = self.transport.keep_sending(context);
         } else {
-            let _ = self.link.poll_send(context, tail);
+            let _ = self.transport.poll_send(context, tail);
         }
         loop {
-            let trouble = match ready!(self.link.poll_read(context)) {
+            let trouble = match ready!(self.transport.poll_read(context)) {
                 Ok(true) => match self.next_step(id, read) {
                     Ok(None) => continue,
                     Ok(Some(step)) => return Poll::Ready(step),
@@ -382,15 +382,15 @@ impl Connection {
                 Ok(false) => "the connection was closed before the reply".into(),
                 Err(error) => format!("the connection broke before the reply: {error}"),
             };
-            let all_sent = tail.is_empty() && self.link.unsent() == 0;
+            let all_sent = tail.is_empty() && self.transport.unsent() == 0;
             return Poll::Ready(Err(if all_sent { CallError::NoAnswer(trouble) } else { CallError::Interrupted }));
         }
     }
 
     fn next_step(&mut self, id: u32, read: ReadResults<'_>) -> Result<Option<Result<Step, CallError>>, Malformed> {
-        let mut input = self.link.input();
+        let mut input = self.transport.input();
         let step = self.framer.next(&mut input)?.map(|message| read_step(&message, id, read)).transpose()?;
-        self.link.consume(self.link.input().len() - input.len());
+        self.transport.consume(self.transport.input().len() - input.len());
         Ok(step)
     }
 }

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use bellwire_core::{Charge, Identity, Timer};
-use bellwire_net::{Accepted, Alarm, Link};
+use bellwire_net::{Accepted, Alarm, Transport};
 
 use crate::codeset::{self, Choice};
 use crate::framer::{Framer, Header, Kind, Message};
@@ -95,17 +95,17 @@ struct Session {
 }
 
 struct Connection {
-    link: Link,
+    transport: Transport,
     framer: Framer,
     session: Session,
     alarm: Alarm,
     silent_since: Option<Instant>,
 }
 
-pub(crate) async fn serve(orb: Orb, Accepted { link, client, user, reached, mut stopped }: Accepted) {
-    let inbound = orb.shell().inbound();
+pub(crate) async fn serve(orb: Orb, Accepted { transport, client, user, reached, mut stopped }: Accepted) {
+    let inbound = orb.runtime().inbound();
     let mut connection = Connection {
-        link,
+        transport,
         framer: Framer::new(orb.0.options.message_bytes_max, inbound),
         session: Session {
             waiting_charge: inbound.charge(0),
@@ -124,7 +124,7 @@ pub(crate) async fn serve(orb: Orb, Accepted { link, client, user, reached, mut 
         Poll::Pending => connection.poll_serve(context),
     })
     .await;
-    let Connection { link, mut session, .. } = connection;
+    let Connection { transport, mut session, .. } = connection;
     let last_word = match end {
         End::Gone => None,
         End::Orderly => Some(Kind::CloseConnection),
@@ -136,29 +136,29 @@ pub(crate) async fn serve(orb: Orb, Accepted { link, client, user, reached, mut 
     session.abandon(|_| true);
     // The other waiting requests have taken effect, or will. They keep their share of the limits until then,
     // and an orderly close must not invite the client to repeat them.
-    poll_fn(|context| session.poll_waiting(context, &link)).await;
+    poll_fn(|context| session.poll_waiting(context, &transport)).await;
     if let Some(kind) = last_word {
         let header = Header { minor: session.minor.unwrap_or(0), little_endian: false, kind };
-        write_message(&mut link.output(), header, 0, |_| ());
+        write_message(&mut transport.output(), header, 0, |_| ());
     }
-    link.close(Link::LINGER).await;
+    transport.close(Transport::LINGER).await;
 }
 
 impl Connection {
     fn poll_serve(&mut self, context: &mut Context<'_>) -> Poll<Result<std::convert::Infallible, End>> {
         loop {
-            let _ = self.session.poll_waiting(context, &self.link);
+            let _ = self.session.poll_waiting(context, &self.transport);
             let paused = self.handle_input(context)?;
-            self.link.keep_sending(context)?;
+            self.transport.keep_sending(context)?;
             if paused {
                 self.silent_since = None;
-                if self.link.unsent() <= UNSENT_BYTES_MAX {
+                if self.transport.unsent() <= UNSENT_BYTES_MAX {
                     return Poll::Pending;
                 }
-                ready!(self.link.poll_send(context, &mut &[][..]))?;
+                ready!(self.transport.poll_send(context, &mut &[][..]))?;
                 continue;
             }
-            match self.link.poll_read(context)? {
+            match self.transport.poll_read(context)? {
                 Poll::Ready(true) => self.silent_since = None,
                 Poll::Ready(false) => return Poll::Ready(Err(End::Gone)),
                 Poll::Pending => return self.poll_silence(context).map(Err),
@@ -168,22 +168,22 @@ impl Connection {
 
     /// Handles the whole messages that have been read. Returns whether a limit stopped it.
     fn handle_input(&mut self, context: &mut Context<'_>) -> Result<bool, End> {
-        let mut input = self.link.input();
+        let mut input = self.transport.input();
         let paused = loop {
-            if self.session.is_full() || self.link.unsent() > UNSENT_BYTES_MAX {
+            if self.session.is_full() || self.transport.unsent() > UNSENT_BYTES_MAX {
                 break true;
             }
             match self.framer.next(&mut input)? {
-                Some(message) => self.session.handle(&message, &self.link, context)?,
+                Some(message) => self.session.handle(&message, &self.transport, context)?,
                 None => break false,
             }
         };
-        self.link.consume(self.link.input().len() - input.len());
+        self.transport.consume(self.transport.input().len() - input.len());
         Ok(paused)
     }
 
     fn poll_silence(&mut self, context: &mut Context<'_>) -> Poll<End> {
-        let unfinished = !self.link.input().is_empty() || self.framer.has_partial();
+        let unfinished = !self.transport.input().is_empty() || self.framer.has_partial();
         if !unfinished && self.session.minor.is_some() {
             return Poll::Pending;
         }
@@ -194,16 +194,16 @@ impl Connection {
 }
 
 impl Session {
-    fn handle(&mut self, message: &Message<'_>, link: &Link, context: &mut Context<'_>) -> Result<(), End> {
+    fn handle(&mut self, message: &Message<'_>, transport: &Transport, context: &mut Context<'_>) -> Result<(), End> {
         let header = message.header;
         self.minor = Some(header.minor);
         match header.kind {
-            Kind::Request => self.request(message, link, context)?,
+            Kind::Request => self.request(message, transport, context)?,
             Kind::LocateRequest => {
                 let mut reader = message.reader();
                 let id = reader.u32()?;
                 let here = self.orb.find(read_target(&mut reader, header.minor)?).is_some();
-                write_message(&mut link.output(), Header { kind: Kind::LocateReply, ..header }, 0, |writer| {
+                write_message(&mut transport.output(), Header { kind: Kind::LocateReply, ..header }, 0, |writer| {
                     writer.u32(id).u32(here.into());
                 });
             }
@@ -217,13 +217,18 @@ impl Session {
         Ok(())
     }
 
-    fn request(&mut self, message: &Message<'_>, link: &Link, context: &mut Context<'_>) -> Result<(), Malformed> {
+    fn request(
+        &mut self,
+        message: &Message<'_>,
+        transport: &Transport,
+        context: &mut Context<'_>,
+    ) -> Result<(), Malformed> {
         let request = Request::read(message)?;
         if let Some(data) = request.contexts.find(codeset::CONTEXT_ID) {
             self.code_sets = Choice::read(data)?;
         }
         let to = ReplyTo { header: message.header, id: request.id, wanted: request.wants_reply };
-        let mut output = link.output();
+        let mut output = transport.output();
         let start = output.len();
         let response =
             write_reply(&mut output, to.header, to.id, status::OK, |results| self.invoke(request, to, results));
@@ -250,30 +255,36 @@ impl Session {
         };
         output.truncate(start);
         drop(output);
-        if self.poll_answer(to, &mut outcome, context, link).is_pending() {
+        if self.poll_answer(to, &mut outcome, context, transport).is_pending() {
             self.waiting_charge.set(self.waiting_charge.bytes() + message.len());
             self.waiting.push(Waiting { to, bytes: message.len(), outcome });
         }
         Ok(())
     }
 
-    fn poll_answer(&self, to: ReplyTo, outcome: &mut Outcome, context: &mut Context<'_>, link: &Link) -> Poll<()> {
+    fn poll_answer(
+        &self,
+        to: ReplyTo,
+        outcome: &mut Outcome,
+        context: &mut Context<'_>,
+        transport: &Transport,
+    ) -> Poll<()> {
         let answered = match outcome {
             Outcome::Checked(check, reply) => {
-                ready!(check.as_mut().poll(context)).map(|()| link.output().append(reply))
+                ready!(check.as_mut().poll(context)).map(|()| transport.output().append(reply))
             }
             Outcome::Encoded(encoding) => {
-                to.write(&ready!(encoding.as_mut().poll(context)), &mut link.output());
+                to.write(&ready!(encoding.as_mut().poll(context)), &mut transport.output());
                 Ok(())
             }
             Outcome::Awaited(results) => {
                 ready!(results.as_mut().poll(context)).map(|Results { bytes, little_endian }| {
                     ReplyTo { header: Header { little_endian, ..to.header }, ..to }
-                        .write(&Ok(bytes), &mut link.output());
+                        .write(&Ok(bytes), &mut transport.output());
                 })
             }
         };
-        answered.unwrap_or_else(|exception| self.refuse(to, &exception, &mut link.output()));
+        answered.unwrap_or_else(|exception| self.refuse(to, &exception, &mut transport.output()));
         Poll::Ready(())
     }
 
@@ -328,10 +339,10 @@ impl Session {
     }
 
     /// Answers the waiting requests that have ended. Ready when none is left.
-    fn poll_waiting(&mut self, context: &mut Context<'_>, link: &Link) -> Poll<()> {
+    fn poll_waiting(&mut self, context: &mut Context<'_>, transport: &Transport) -> Poll<()> {
         let mut waiting = std::mem::take(&mut self.waiting);
         waiting.retain_mut(|request| {
-            if self.poll_answer(request.to, &mut request.outcome, context, link).is_pending() {
+            if self.poll_answer(request.to, &mut request.outcome, context, transport).is_pending() {
                 return true;
             }
             self.waiting_charge.set(self.waiting_charge.bytes() - request.bytes);
@@ -342,12 +353,12 @@ impl Session {
     }
 
     fn is_full(&self) -> bool {
-        let bytes_max = || WAITING_BYTES_MAX.min(self.orb.shell().inbound().allowance());
+        let bytes_max = || WAITING_BYTES_MAX.min(self.orb.runtime().inbound().allowance());
         !self.waiting.is_empty()
             && (self.waiting.len() >= WAITING_REQUESTS_MAX || self.waiting_charge.bytes() >= bytes_max())
     }
 
     fn complain(&self, what: std::fmt::Arguments<'_>) {
-        self.orb.0.complaints.warn(format_args!("CORBA client at {}: {what}", self.caller.location));
+        self.orb.0.throttled_log.warn(format_args!("CORBA client at {}: {what}", self.caller.location));
     }
 }

@@ -7,7 +7,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use bellwire_core::Identity;
-use bellwire_net::{Acceptor, Complaints, Endpoint, HostPort, Listener, Shell};
+use bellwire_net::{Acceptor, Endpoint, HostPort, Listener, Runtime, ThrottledLog};
 use foldhash::HashMap;
 use parking_lot::RwLock;
 
@@ -138,9 +138,9 @@ pub struct Results {
 pub struct Orb(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
-    pub(crate) shell: Shell,
+    pub(crate) runtime: Runtime,
     pub(crate) options: OrbOptions,
-    pub(crate) complaints: Complaints,
+    pub(crate) throttled_log: ThrottledLog,
     endpoints: Vec<Endpoint>,
     /// The port, if it listens on every address and none is advertised in their place.
     wildcard_port: Option<u16>,
@@ -150,7 +150,7 @@ pub(crate) struct Shared {
 impl Orb {
     /// Makes an ORB whose references will name `listeners`. Activate the objects that clients
     /// expect to find, and then give the listeners its [`acceptor`](Self::acceptor).
-    pub fn new(shell: &Shell, listeners: &[Listener], options: OrbOptions) -> io::Result<Self> {
+    pub fn new(runtime: &Runtime, listeners: &[Listener], options: OrbOptions) -> io::Result<Self> {
         for HostPort { host, .. } in [&options.advertised, &options.alternate].into_iter().flatten() {
             if host.parse().is_ok_and(|address: IpAddr| address.is_unspecified()) {
                 let cause = format!("cannot advertise {host}: it would lead each client to its own machine");
@@ -165,9 +165,9 @@ impl Orb {
         endpoints.retain(|endpoint| options.advertised.is_none() || endpoint.as_tcp().is_none());
         endpoints.extend([&options.advertised, &options.alternate].into_iter().flatten().cloned().map(endpoint));
         Ok(Self(Arc::new(Shared {
-            shell: shell.clone(),
+            runtime: runtime.clone(),
             options,
-            complaints: Complaints::default(),
+            throttled_log: ThrottledLog::default(),
             endpoints,
             wildcard_port: wildcard.map(|address| address.port()),
             objects: RwLock::default(),
@@ -178,7 +178,7 @@ impl Orb {
     /// requests are answered.
     pub fn acceptor(&self) -> Acceptor {
         let orb = self.clone();
-        Acceptor::new(&self.0.shell, &[], move |accepted| connection::serve(orb.clone(), accepted))
+        Acceptor::new(&self.0.runtime, &[], move |accepted| connection::serve(orb.clone(), accepted))
     }
 
     /// Serves `servant` under `key`.
@@ -228,9 +228,9 @@ impl Orb {
         self.0.endpoints.iter().find_map(Endpoint::as_tcp)
     }
 
-    /// The shell that it runs on.
-    pub fn shell(&self) -> &Shell {
-        &self.0.shell
+    /// The runtime that it runs on.
+    pub fn runtime(&self) -> &Runtime {
+        &self.0.runtime
     }
 
     /// Keys such as `EventService` are the same in every broker, so only the addresses keep a client from another.

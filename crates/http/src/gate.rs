@@ -26,7 +26,7 @@ pub(crate) async fn admit(server: &Server, request: &Request, client: &Identity)
     {
         return refuse(403, "web pages from elsewhere may not use this broker");
     }
-    let access = server.shell.access();
+    let access = server.runtime.access();
     if !access.demands_login(client.location) {
         return match host.is_empty() || is_own_name(server, host) {
             true => Ok(Login::guest(client.location)),
@@ -40,7 +40,7 @@ pub(crate) async fn admit(server: &Server, request: &Request, client: &Identity)
     };
     if proof.is_none() {
         text("authorization")
-            .inspect(|_| access.complaints.warn(format_args!("HTTP: refused a login from {}", client.location)));
+            .inspect(|_| access.throttled_log.warn(format_args!("HTTP: refused a login from {}", client.location)));
         let mut challenge = refusal(401, "log in with a user's password, or with a bearer token");
         challenge
             .headers_mut()

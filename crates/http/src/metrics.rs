@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use bellwire_core::{DropReason, Status};
-use bellwire_net::{Shell, listed_subscribers};
+use bellwire_net::{Runtime, listed_subscribers};
 use bellwire_store::Store;
 
 /// Each gauge that is summed over a protocol's subscribers.
@@ -16,8 +16,8 @@ const GAUGES: [(&str, &str); 5] = [
     ("queued_bytes", "The size of those events"),
 ];
 
-pub(crate) fn text(shell: &Shell, store: &Store) -> String {
-    let (hub, mut text) = (shell.hub(), String::new());
+pub(crate) fn text(runtime: &Runtime, store: &Store) -> String {
+    let (hub, mut text) = (runtime.hub(), String::new());
     let mut family = |name: &str, help: &str, label: &str, samples: &mut dyn Iterator<Item = (&str, u64)>| {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         let _ = writeln!(text, "# HELP bellwire_{name} {help}.\n# TYPE bellwire_{name} {kind}");
@@ -26,7 +26,7 @@ pub(crate) fn text(shell: &Shell, store: &Store) -> String {
             let _ = writeln!(text, "bellwire_{name}{labels} {number}");
         }
     };
-    let (delivered, dropped) = (hub.census().delivered(), hub.dropped());
+    let (delivered, dropped) = (hub.metrics().delivered(), hub.dropped());
     let protocols = || {
         delivered
             .iter()
@@ -58,12 +58,12 @@ pub(crate) fn text(shell: &Shell, store: &Store) -> String {
     }
     family("build_info", "The release", "version", &mut [(env!("CARGO_PKG_VERSION"), 1)].into_iter());
     let plain = [
-        ("accepted_events_total", "Events taken from publishers", hub.census().accepted()),
-        ("connections", "Accepted connections that are open", shell.connections().used() as u64),
+        ("accepted_events_total", "Events taken from publishers", hub.metrics().accepted()),
+        ("connections", "Accepted connections that are open", runtime.connections().used() as u64),
         ("queue_memory_bytes", "Memory that queues use", hub.budget().used() as u64),
         ("queue_memory_limit_bytes", "Memory that queues may use", hub.budget().limit() as u64),
         ("stored_bytes", "The size of the log on disk", store.disk_bytes()),
-        ("uptime_seconds", "The time since the broker started", shell.uptime().as_secs()),
+        ("uptime_seconds", "The time since the broker started", runtime.uptime().as_secs()),
     ];
     for (name, help, number) in plain {
         family(name, help, "", &mut [("", number)].into_iter());

@@ -19,7 +19,7 @@ fn check(server: &Server, subject: &[u8], who: &Identity) -> Outcome<()> {
     if subject::has_wildcard(subject) {
         return refuse(400, "a subject to publish on has no wildcards");
     }
-    if server.shell.hub().check(who, Action::Publish, subject).is_err() {
+    if server.runtime.hub().check(who, Action::Publish, subject).is_err() {
         return refused(Refusal::Denied);
     }
     Ok(())
@@ -68,9 +68,9 @@ pub(crate) async fn answer(
     }
     let misused = |header| {
         server
-            .shell
+            .runtime
             .access()
-            .complaints
+            .throttled_log
             .warn(format_args!("{}: ignored a {header} header that is missing or not valid", channel.name()))
     };
     let published = async { server.store.publish(channel, who, batch, misused)?.accepted().await };

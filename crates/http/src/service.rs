@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bellwire_core::{Action, Channel, Identity, QueueLimits};
 use bellwire_net::http::header::{self, HeaderName, HeaderValue};
 use bellwire_net::http::{self, Request, Response, no_content, refusal, response};
-use bellwire_net::{Acceptor, Endpoint, HostPort, Listener, STATUS_SUBJECT, Service, Shell};
+use bellwire_net::{Acceptor, Endpoint, HostPort, Listener, Runtime, STATUS_SUBJECT, Service};
 use bellwire_store::Store;
 use percent_encoding::percent_decode_str;
 
@@ -60,7 +60,7 @@ impl HttpOptions {
 
 /// What a listener's connections share.
 pub(crate) struct Server {
-    pub(crate) shell: Shell,
+    pub(crate) runtime: Runtime,
     pub(crate) store: Store,
     pub(crate) options: HttpOptions,
 }
@@ -73,15 +73,15 @@ pub struct HttpService {
 
 impl HttpService {
     /// Binds the listener, if there is to be one, and starts the webhooks.
-    pub fn start(shell: &Shell, store: &Store, mut options: HttpOptions) -> io::Result<Self> {
+    pub fn start(runtime: &Runtime, store: &Store, mut options: HttpOptions) -> io::Result<Self> {
         options.check()?;
         let listener = options.listen.clone().map(|address| Listener::bind(&Endpoint::Tcp(address))).transpose()?;
-        let webhooks = Webhooks::new(shell, store);
+        let webhooks = Webhooks::new(runtime, store);
         webhooks.set(&std::mem::take(&mut options.webhooks))?;
         let listening = listener.zip(options.listen.clone()).map(|(listener, address)| {
             let address = HostPort { port: listener.port(), ..address };
-            let server = Arc::new(Server { shell: shell.clone(), store: store.clone(), options });
-            let acceptor = http::acceptor(shell, move |client| {
+            let server = Arc::new(Server { runtime: runtime.clone(), store: store.clone(), options });
+            let acceptor = http::acceptor(runtime, move |client| {
                 let (server, channel) = (server.clone(), OnceCell::new());
                 async move |request| {
                     let mut answer = server.answer(request, &client, &channel).await.unwrap_or_else(|refusal| *refusal);
@@ -93,7 +93,11 @@ impl HttpService {
             });
             let acceptor = acceptor.with_login().with_tls_of(WIRE);
             listener.accept(&acceptor);
-            (format!("{}://{address}/", if shell.access().has_tls(WIRE) { "https" } else { "http" }), address, acceptor)
+            (
+                format!("{}://{address}/", if runtime.access().has_tls(WIRE) { "https" } else { "http" }),
+                address,
+                acceptor,
+            )
         });
         Ok(Self { listening, webhooks })
     }
@@ -130,7 +134,7 @@ impl Server {
             return refuse(501, format!("the methods are {EVENT_METHODS}"));
         }
         if path == "/healthz" {
-            let hub = self.shell.hub();
+            let hub = self.runtime.hub();
             return match (hub.failure(), hub.is_stopping() || hub.is_stop_announced()) {
                 (Some(_), _) => refuse(503, "failed"),
                 (None, true) => refuse(503, "stopping"),
@@ -144,7 +148,7 @@ impl Server {
         let who = login.identity();
         if let Some(subject) = path.strip_prefix("/events/") {
             let subject: Vec<u8> = percent_decode_str(subject).collect();
-            let own = || self.shell.hub().channel(format!("HTTP client at {}", who.location), QueueLimits::default());
+            let own = || self.runtime.hub().channel(format!("HTTP client at {}", who.location), QueueLimits::default());
             return match method.as_str() {
                 "POST" => publish::answer(self, request, &subject, &who, channel.get_or_init(own)).await,
                 "OPTIONS" => publish::handshake(self, &request, &subject, &who),
@@ -160,12 +164,12 @@ impl Server {
             }
             _ if method == "OPTIONS" => Ok(with_header(no_content(), header::ALLOW, PAGE_METHODS)),
             _ if method != "GET" && method != "HEAD" => Ok(allowing(PAGE_METHODS)),
-            _ if self.shell.hub().check(&who, Action::Publish, STATUS_SUBJECT.as_bytes()).is_err() => {
+            _ if self.runtime.hub().check(&who, Action::Publish, STATUS_SUBJECT.as_bytes()).is_err() => {
                 refuse(403, format!("the status needs permission to publish on {STATUS_SUBJECT}"))
             }
             (Some(&(_, content_type, text)), _) => Ok(response(content_type, text.to_owned())),
-            (_, "/status") => Ok(response("application/json", self.shell.status().to_string())),
-            _ => Ok(response("text/plain; version=0.0.4; charset=utf-8", metrics::text(&self.shell, &self.store))),
+            (_, "/status") => Ok(response("application/json", self.runtime.status().to_string())),
+            _ => Ok(response("text/plain; version=0.0.4; charset=utf-8", metrics::text(&self.runtime, &self.store))),
         }
     }
 }

@@ -65,14 +65,14 @@ pub(crate) fn answer(server: &Server, query: &str, pattern: &[u8], login: Login)
         None => filter.map(|filter| Arc::new(filter) as _),
     };
     let (hub, pattern) =
-        (server.shell.hub().clone(), Pattern::new(pattern).or_else(|error| refuse(400, error.to_string()))?);
+        (server.runtime.hub().clone(), Pattern::new(pattern).or_else(|error| refuse(400, error.to_string()))?);
     let options = SubscriberOptions::of("http", format!("HTTP stream to {}", login.location));
     let inbox = hub.subscriber(SubscriberOptions { identity: login.identity(), queue: QUEUE, ..options });
     inbox
         .subscriber()
         .subscribe(0, Subscription { filter, ..pattern.into() })
         .or_else(|error| refuse(403, error.to_string()))?;
-    let watch = server.shell.access().close_when_revoked(login, inbox.subscriber().clone());
+    let watch = server.runtime.access().close_when_revoked(login, inbox.subscriber().clone());
     let mut stream = Stream {
         hub,
         inbox,

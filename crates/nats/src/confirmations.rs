@@ -32,7 +32,7 @@ impl Pending {
     fn bytes(&self) -> usize {
         size_of::<Self>()
             + match self {
-                Self::Events(storing) => storing.consignment.load().bytes,
+                Self::Events(storing) => storing.append.load().bytes,
                 Self::Answer(reply, answer) => reply.len() + answer.body.len(),
                 Self::Line(line) => line.len(),
                 Self::Originals(_) | Self::Acknowledgements(_) => 0,
@@ -124,7 +124,7 @@ fn tell_answer(
 
 /// Tells the client of the events that were not stored. It fails if that takes closing the connection.
 fn tell_unstored(
-    Storing { consignment, refusal, .. }: &Storing,
+    Storing { append, refusal, .. }: &Storing,
     outcome: Result<(), StorageError>,
     channel: &Channel,
     outbound: &Outbound,
@@ -132,11 +132,11 @@ fn tell_unstored(
     if let Some(error) = *refusal {
         // The disk works, and one backlog has its share of it. That must not cut off a publisher that asked for nothing.
         let (numbered, others): (Vec<_>, Vec<_>) =
-            consignment.refused().partition(|event| event.header(SEQUENCE_HEADER).is_some());
+            append.refused().partition(|event| event.header(SEQUENCE_HEADER).is_some());
         let _ = reply_with_error(others.into_iter().filter(|event| !event.reply.is_empty()), error, channel, outbound);
         reply_with_error(numbered.into_iter(), error, channel, outbound)?;
     }
-    let events = consignment.stretches().flat_map(|stretch| stretch.events()).map(|(event, _)| event);
+    let events = append.stretches().flat_map(|stretch| stretch.events()).map(|(event, _)| event);
     outcome.or_else(|error| reply_with_error(events, error, channel, outbound))
 }
 

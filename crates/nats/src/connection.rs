@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use bellwire_core::{DropReason, Location, OnRevoked, QueueLimits, StorageError, SubscriberOptions, Timer};
-use bellwire_net::{Accepted, Alarm, Closing, Link};
+use bellwire_net::{Accepted, Alarm, Closing, Transport};
 
 use crate::codec::Violation;
 use crate::errors;
@@ -64,7 +64,7 @@ impl End {
 }
 
 struct Connection {
-    link: Link,
+    transport: Transport,
     /// Whether what was read for the login is still in the input.
     has_unhandled: bool,
     inbound: Inbound,
@@ -81,19 +81,19 @@ struct Liveness {
     unanswered: u32,
 }
 
-pub(crate) async fn serve(server: Arc<Server>, Accepted { mut link, client, mut stopped, .. }: Accepted) {
-    let (hub, options) = (server.shell.hub(), &server.options);
+pub(crate) async fn serve(server: Arc<Server>, Accepted { mut transport, client, mut stopped, .. }: Accepted) {
+    let (hub, options) = (server.runtime.hub(), &server.options);
     let id = server.clients_seen.fetch_add(1, Relaxed) + 1;
     let name: Arc<str> = format!("NATS client {id} at {client}").into();
-    let login = match greet(&server, &mut link, id, client).await {
+    let login = match greet(&server, &mut transport, id, client).await {
         Ok(login) => login,
         Err(rejection) => {
             match rejection {
                 Rejection::Left => {}
-                Rejection::Tls(error) => server.complaints.warn(format_args!("{name}: refused: {error}")),
-                Rejection::Told(text) => server.complaints.warn(format_args!("{name}: refused: {text}")),
+                Rejection::Tls(error) => server.throttled_log.warn(format_args!("{name}: refused: {error}")),
+                Rejection::Told(text) => server.throttled_log.warn(format_args!("{name}: refused: {text}")),
             }
-            return link.close(Link::LINGER).await;
+            return transport.close(Transport::LINGER).await;
         }
     };
     let inbox = hub.subscriber(SubscriberOptions {
@@ -103,12 +103,12 @@ pub(crate) async fn serve(server: Arc<Server>, Accepted { mut link, client, mut 
         stall_timeout: options.stall_timeout,
         ..SubscriberOptions::of(WIRE, name.clone())
     });
-    let _watch = server.shell.access().close_when_revoked(login, inbox.subscriber().clone());
+    let _watch = server.runtime.access().close_when_revoked(login, inbox.subscriber().clone());
     let channel = hub.channel(name.clone(), QueueLimits { bytes: CHANNEL_BYTES, ..QueueLimits::default() });
     let interval = options.ping_interval;
     let mut connection = Connection {
-        has_unhandled: !link.input().is_empty(),
-        link,
+        has_unhandled: !transport.input().is_empty(),
+        transport,
         inbound: Inbound::new(server.clone(), inbox.subscriber().clone(), channel),
         outbound: Outbound::new(hub.clone(), inbox),
         liveness: Liveness {
@@ -136,24 +136,26 @@ pub(crate) async fn serve(server: Arc<Server>, Accepted { mut link, client, mut 
     connection.outbound.feeds.clear();
     let end = poll_fn(|context| {
         let confirmed = ready!(connection.inbound.poll_confirm(context, &mut connection.outbound));
-        let _ = connection.outbound.poll_write(context, &connection.link);
+        let _ = connection.outbound.poll_write(context, &connection.transport);
         Poll::Ready(confirmed)
     })
     .await
     .err()
     .unwrap_or(end);
     match end {
-        End::Violation(violation) => server.complaints.warn(format_args!("{name}: closed, because {violation}")),
-        End::Told(text) => server.complaints.warn(format_args!("{name}: closed: {text}")),
-        End::NotStored(error) => server.complaints.warn(format_args!("{name}: closed, because {error}")),
+        End::Violation(violation) => server.throttled_log.warn(format_args!("{name}: closed, because {violation}")),
+        End::Told(text) => server.throttled_log.warn(format_args!("{name}: closed: {text}")),
+        End::NotStored(error) => server.throttled_log.warn(format_args!("{name}: closed, because {error}")),
         End::Gone | End::Closed(_) => {}
     }
-    let Connection { link, mut inbound, outbound, .. } = connection;
-    outbound.close(if let End::Closed(reason) = end { reason } else { DropReason::Disconnected }, &link);
+    let Connection { transport, mut inbound, outbound, .. } = connection;
+    outbound.close(if let End::Closed(reason) = end { reason } else { DropReason::Disconnected }, &transport);
     if let Some(line) = end.last_line(server.info(id, client)) {
-        link.output().extend(line.bytes());
+        transport.output().extend(line.bytes());
     }
-    link.close(if matches!(end, End::Closed(DropReason::Stalled)) { STALLED_LINGER } else { Link::LINGER }).await;
+    transport
+        .close(if matches!(end, End::Closed(DropReason::Stalled)) { STALLED_LINGER } else { Transport::LINGER })
+        .await;
     // Waiting batches will still be routed, and keep their share of the limits until then.
     poll_fn(|context| inbound.poll_waiting(context)).await;
 }
@@ -165,7 +167,7 @@ impl Connection {
             if let Poll::Ready(Err(end)) = self.inbound.poll_confirm(context, &mut self.outbound) {
                 return Poll::Ready(end);
             }
-            if let Poll::Ready(end) = self.outbound.poll_write(context, &self.link) {
+            if let Poll::Ready(end) = self.outbound.poll_write(context, &self.transport) {
                 return Poll::Ready(end);
             }
             let _ = self.inbound.poll_waiting(context);
@@ -176,13 +178,13 @@ impl Connection {
             }
             let read = match std::mem::take(&mut self.has_unhandled) {
                 true => Poll::Ready(Ok(true)),
-                false if self.outbound.steps_waiting() < STEPS_MAX => self.link.poll_read(context),
+                false if self.outbound.steps_waiting() < STEPS_MAX => self.transport.poll_read(context),
                 false => Poll::Pending,
             };
             match read {
-                Poll::Ready(Ok(true)) => match self.inbound.handle(self.link.input(), &mut self.outbound) {
+                Poll::Ready(Ok(true)) => match self.inbound.handle(self.transport.input(), &mut self.outbound) {
                     Ok(length) => {
-                        self.link.consume(length);
+                        self.transport.consume(length);
                         self.liveness.heard = true;
                     }
                     Err(end) => return Poll::Ready(end),

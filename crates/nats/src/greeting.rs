@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use bellwire_core::Location;
-use bellwire_net::{Credentials, Link, Login};
+use bellwire_net::{Credentials, Login, Transport};
 
 use crate::codec::ClientOp;
 use crate::errors::{self, AUTHORIZATION_VIOLATION};
@@ -23,19 +23,24 @@ pub(crate) enum Rejection {
 }
 
 /// A `CONNECT` is left in the input.
-pub(crate) async fn greet(server: &Server, link: &mut Link, id: u64, location: Location) -> Result<Login, Rejection> {
-    let (access, info) = (server.shell.access(), server.info(id, location));
-    link.output().extend(info.line().bytes());
+pub(crate) async fn greet(
+    server: &Server,
+    transport: &mut Transport,
+    id: u64,
+    location: Location,
+) -> Result<Login, Rejection> {
+    let (access, info) = (server.runtime.access(), server.info(id, location));
+    transport.output().extend(info.line().bytes());
     let mut proof = None;
     if info.tls_required {
-        proof = match Box::pin(access.accept_tls(link)).await {
+        proof = match Box::pin(access.accept_tls(transport)).await {
             Ok(user) => user.and_then(|user| access.proof_by_certificate(&user)),
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Err(Rejection::Left),
             Err(error) => return Err(Rejection::Tls(error)),
         };
     }
     if info.auth_required && proof.is_none() {
-        let proven = match tokio::time::timeout(LOGIN_TIMEOUT, credentials(link)).await {
+        let proven = match tokio::time::timeout(LOGIN_TIMEOUT, credentials(transport)).await {
             Ok(Ok(credentials)) => {
                 Box::pin(access.log_in(credentials)).await.ok_or(Rejection::Told(AUTHORIZATION_VIOLATION))
             }
@@ -43,24 +48,24 @@ pub(crate) async fn greet(server: &Server, link: &mut Link, id: u64, location: L
             Err(_) => Err(Rejection::Told("Authentication Timeout")),
         };
         if let Err(Rejection::Told(text)) = proven {
-            link.output().extend(errors::line(text).bytes());
+            transport.output().extend(errors::line(text).bytes());
         }
         proof = Some(proven?);
     }
     Ok(Login { location, proof })
 }
 
-async fn credentials(link: &mut Link) -> Result<Credentials, Rejection> {
+async fn credentials(transport: &mut Transport) -> Result<Credentials, Rejection> {
     const REFUSED: Rejection = Rejection::Told(AUTHORIZATION_VIOLATION);
     loop {
-        match ClientOp::parse(link.input(), 0) {
+        match ClientOp::parse(transport.input(), 0) {
             Ok(Some((ClientOp::Connect(json), _))) => {
                 return Connect::parse(json).and_then(Connect::credentials).ok_or(REFUSED);
             }
             Ok(Some(_)) | Err(_) => return Err(REFUSED),
             Ok(None) => {}
         }
-        if !matches!(link.read().await, Ok(true)) {
+        if !matches!(transport.read().await, Ok(true)) {
             return Err(Rejection::Left);
         }
     }

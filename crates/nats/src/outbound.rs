@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::task::{Context, Poll, ready};
 
 use bellwire_core::{Delivery, DropReason, Event, Hub, Inbox, Json, Load, Subscriber};
-use bellwire_net::Link;
+use bellwire_net::Transport;
 
 use crate::codec::Frame;
 use crate::connection::End;
@@ -95,14 +95,14 @@ impl Outbound {
     }
 
     /// Writes until there is nothing more, or no room. It is ready only with the connection's end.
-    pub(crate) fn poll_write(&mut self, context: &mut Context<'_>, link: &Link) -> Poll<End> {
+    pub(crate) fn poll_write(&mut self, context: &mut Context<'_>, transport: &Transport) -> Poll<End> {
         if !self.subscriptions.ended.is_empty() {
             let end = self.end_of_queue();
             self.steps.extend(self.subscriptions.ended.drain(..).map(|tag| (end, Step::Forget(tag))));
         }
         let mut buffer = BUFFER.take();
         let end = loop {
-            match self.poll_finish_sending(context, link) {
+            match self.poll_finish_sending(context, transport) {
                 Poll::Ready(Ok(())) => {}
                 Poll::Ready(Err(end)) => break Poll::Ready(end),
                 Poll::Pending => break self.subscriber().poll_closed(context).map(End::Closed),
@@ -116,11 +116,11 @@ impl Outbound {
             }
             let fed = self.large.is_some() || self.write_feeds(context, &mut buffer);
             if self.large.is_some() {
-                link.output().extend_from_slice(&buffer);
-            } else if link.send(context, &buffer).is_err() {
+                transport.output().extend_from_slice(&buffer);
+            } else if transport.send(context, &buffer).is_err() {
                 break Poll::Ready(End::Gone);
             }
-            if link.unsent() > 0 {
+            if transport.unsent() > 0 {
                 self.send_bytes = SEND_BYTES.start;
             } else if buffer.len() > self.send_bytes / 2 {
                 self.send_bytes = SEND_BYTES.end.min(2 * self.send_bytes);
@@ -148,22 +148,22 @@ impl Outbound {
         more
     }
 
-    fn poll_finish_sending(&mut self, context: &mut Context<'_>, link: &Link) -> Poll<Result<(), End>> {
+    fn poll_finish_sending(&mut self, context: &mut Context<'_>, transport: &Transport) -> Poll<Result<(), End>> {
         let mut tail = self.unsent_body();
-        let before = link.unsent() + tail.len();
-        let sent = link.poll_send(context, &mut tail).map_err(|_| End::Gone)?;
+        let before = transport.unsent() + tail.len();
+        let sent = transport.poll_send(context, &mut tail).map_err(|_| End::Gone)?;
         let left = tail.len();
         if let Some(large) = &mut self.large {
             large.bytes_left = left;
         }
-        if sent.is_pending() && link.unsent() + left < before {
+        if sent.is_pending() && transport.unsent() + left < before {
             // A slow reader of a large parcel is not a stalled one.
             self.inbox.delivered(0);
         }
         ready!(sent);
         if self.large.take().is_some() {
-            link.output().extend_from_slice(b"\r\n");
-            return self.poll_finish_sending(context, link);
+            transport.output().extend_from_slice(b"\r\n");
+            return self.poll_finish_sending(context, transport);
         }
         if self.unconfirmed > 0 {
             self.inbox.delivered(std::mem::take(&mut self.unconfirmed));
@@ -252,10 +252,10 @@ impl Outbound {
         }
     }
 
-    /// Ends the subscriber, and leaves in the link's output the rest of any message begun.
-    pub(crate) fn close(mut self, reason: DropReason, link: &Link) {
+    /// Ends the subscriber, and leaves in the transport's output the rest of any message begun.
+    pub(crate) fn close(mut self, reason: DropReason, transport: &Transport) {
         if self.large.is_some() {
-            link.output().extend([self.unsent_body(), b"\r\n"].concat());
+            transport.output().extend([self.unsent_body(), b"\r\n"].concat());
         }
         self.subscriber().close(reason);
         self.inbox.dropped(

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use bellwire_core::{Location, QueueLimits};
-use bellwire_net::{Acceptor, Complaints, Endpoint, HostPort, Listener, Service, Shell};
+use bellwire_net::{Acceptor, Endpoint, HostPort, Listener, Runtime, Service, ThrottledLog};
 use bellwire_store::Store;
 
 use crate::handshake::Info;
@@ -49,10 +49,10 @@ impl Default for NatsOptions {
 
 /// What a service's connections share.
 pub(crate) struct Server {
-    pub(crate) shell: Shell,
+    pub(crate) runtime: Runtime,
     pub(crate) store: Store,
     pub(crate) options: NatsOptions,
-    pub(crate) complaints: Complaints,
+    pub(crate) throttled_log: ThrottledLog,
     pub(crate) clients_seen: AtomicU64,
     pub(crate) claimed: parking_lot::Mutex<foldhash::HashSet<Vec<u8>>>,
     pub(crate) definitions: String,
@@ -62,7 +62,7 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn info(&self, client_id: u64, client: Location) -> Info<'_> {
-        let (access, listen) = (self.shell.access(), self.options.listen.as_ref());
+        let (access, listen) = (self.runtime.access(), self.options.listen.as_ref());
         Info {
             server_id: &self.id,
             server_name: &self.id,
@@ -93,32 +93,32 @@ pub struct NatsService {
 
 impl NatsService {
     /// Binds the listener, if there is to be one, and serves clients. `definitions` is the answer on [`DEFINITIONS_SUBJECT`].
-    pub fn start(shell: &Shell, store: &Store, mut options: NatsOptions, definitions: String) -> io::Result<Self> {
+    pub fn start(runtime: &Runtime, store: &Store, mut options: NatsOptions, definitions: String) -> io::Result<Self> {
         let listener = options.listen.clone().map(|address| Listener::bind(&Endpoint::Tcp(address))).transpose()?;
         for (address, listener) in options.listen.iter_mut().zip(&listener) {
             address.port = listener.port();
         }
         let (address, id) = (options.listen.clone(), format!("BW{:032X}", fastrand::u128(..)));
-        let (complaints, clients_seen, claimed) = Default::default();
+        let (throttled_log, clients_seen, claimed) = Default::default();
         let server = Arc::new(Server {
-            shell: shell.clone(),
+            runtime: runtime.clone(),
             store: store.clone(),
             options,
-            complaints,
+            throttled_log,
             clients_seen,
             claimed,
             definitions,
             durable_clients: durable::Lines::default(),
             id,
         });
-        durable::resume(shell, store);
+        durable::resume(runtime, store);
         let refusal = server.info(0, Location::InProcess).line() + &errors::line("maximum connections exceeded");
         let acceptor =
-            Acceptor::new(shell, refusal.as_bytes(), move |accepted| connection::serve(server.clone(), accepted))
+            Acceptor::new(runtime, refusal.as_bytes(), move |accepted| connection::serve(server.clone(), accepted))
                 .with_login()
                 .with_lame_duck_mode();
-        let hub = shell.hub().clone();
-        shell.spawn(async move || {
+        let hub = runtime.hub().clone();
+        runtime.spawn(async move || {
             hub.stop_announced().await;
             // Each connection then tells its client.
             for subscriber in hub.subscribers().iter().filter(|subscriber| subscriber.options().protocol == WIRE) {

@@ -1,3 +1,5 @@
+//! A limit on how many of something there may be at once.
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bellwire_core::value::Value;
 use bellwire_core::{Channel, DropCounts, DropReason, Hub, Status, Subscriber, SubscriberStats};
 
-use crate::Shell;
+use crate::Runtime;
 
 /// A request here is answered with the status. Permission to publish on it is permission to see that.
 pub const STATUS_SUBJECT: &str = "$BW.status";
@@ -77,7 +77,7 @@ pub fn listed_subscribers(hub: &Hub) -> impl Iterator<Item = (Subscriber, Subscr
     listed.map(|subscriber| (subscriber.clone(), subscriber.stats()))
 }
 
-impl Shell {
+impl Runtime {
     /// The status, as `docs/operations.md` describes it. The first after a pause has no rates.
     pub fn status(&self) -> Value {
         let mut watch = self.watch().lock();
@@ -85,8 +85,8 @@ impl Shell {
             return fresh.picture.clone();
         }
         if watch.is_none() {
-            let shell = self.clone();
-            self.spawn(move || shell.stop_watching());
+            let runtime = self.clone();
+            self.spawn(move || runtime.stop_watching());
         }
         let next = self.look(watch.as_ref());
         watch.insert(next).picture.clone()
@@ -97,7 +97,7 @@ impl Shell {
             tokio::time::sleep(WATCH_TIMEOUT).await;
             let mut watch = self.watch().lock();
             if watch.take_if(|watch| watch.at.elapsed() >= WATCH_TIMEOUT).is_some() {
-                return drop(self.hub().census().take_subjects(false));
+                return drop(self.hub().metrics().take_subjects(false));
             }
         }
     }
@@ -107,14 +107,14 @@ impl Shell {
         let window = Window(before.map(|before| (at - before.at).as_secs_f64()));
         let dropped = hub.dropped();
         let totals =
-            [hub.census().accepted(), hub.census().delivered().iter().map(|(_, count)| count).sum(), dropped.total()];
+            [hub.metrics().accepted(), hub.metrics().delivered().iter().map(|(_, count)| count).sum(), dropped.total()];
         let mut next =
             Watch { at, picture: Value::Null, totals, subscribers: HashMap::new(), channels: HashMap::new() };
         let total = |index: usize| {
             let rate = window.growth(totals[index], before.map(|before| before.totals[index]));
             Value::fields([("total", totals[index].into()), ("rate", rate)])
         };
-        let mut subjects = hub.census().take_subjects(true);
+        let mut subjects = hub.metrics().take_subjects(true);
         subjects.sort_by(|a, b| b.1.total_cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
         let subject = |(subject, events): &(Box<[u8]>, f64)| {
             Value::fields([("subject", subject_of(subject)), ("rate", window.rate(*events))])
@@ -219,7 +219,7 @@ impl Watch {
     /// Those that have never been published through are left out.
     fn channels(&mut self, hub: &Hub, before: Option<&Self>, window: Window) -> (usize, Value) {
         let earlier = |channel: &Channel| before?.channels.get(&channel.id()).copied();
-        let mut all: Vec<_> = hub.census().channels().into_iter().map(|channel| (channel.stats(), channel)).collect();
+        let mut all: Vec<_> = hub.metrics().channels().into_iter().map(|channel| (channel.stats(), channel)).collect();
         all.retain(|(stats, _)| stats.accepted + stats.dropped.total() > 0);
         self.channels = all.iter().map(|(stats, channel)| (channel.id(), stats.accepted)).collect();
         all.sort_by_key(|(stats, channel)| {

@@ -7,25 +7,18 @@
 //!
 //! Locks are taken in the order sequences, named subscriber, the core's, and then any one other.
 
-mod catalog;
 mod disk;
-mod encoder;
 mod named;
 mod notebook;
-mod reader;
-mod record;
-mod recovery;
+mod segments;
 mod sequences;
 mod shared;
-mod space;
-mod state_file;
+mod state;
 mod store;
-mod tidy;
-mod writer;
 
 pub use disk::{Directory, Disk, DiskFile};
 pub use named::{Interest, InterestError, Named, Profile};
 pub use notebook::Notebook;
-pub use recovery::OpenError;
+pub use segments::recovery::OpenError;
 pub use sequences::{PUBLISHER_HEADER, Published, SEQUENCE_HEADER};
 pub use store::{CreateError, Store, StoreOptions};

@@ -8,7 +8,7 @@ use bellwire_core::filter::Filter;
 use bellwire_core::subject::{Pattern, SubjectError};
 use bellwire_core::value::Value;
 use bellwire_core::{
-    Identity, Keeping, Location, OnRevoked, Overflow, QueueLimits, SourceError, SubscribeError, Subscriber,
+    Identity, Location, OnRevoked, Overflow, QueueLimits, SourceError, StorageHandle, SubscribeError, Subscriber,
     SubscriberOptions, Subscription,
 };
 use foldhash::HashMap;
@@ -147,8 +147,9 @@ impl Named {
                 profile.label.as_str(),
             )
         };
-        let subscriber =
-            store.hub.named_subscriber(options, Keeping { keeper: store.clone(), queue, stored: profile.stored });
+        let subscriber = store
+            .hub
+            .named_subscriber(options, StorageHandle { storage: store.clone(), queue, stored: profile.stored });
         let (interests, ended, tags) = Default::default();
         let state = Mutex::new(State { memo, interests, ended, tags });
         Self(Arc::new(Inner { store: Arc::downgrade(store), queue, profile, subscriber, state }))

@@ -9,7 +9,7 @@ use bellwire_core::{
 use foldhash::{HashMap, HashSet};
 
 use crate::Store;
-use crate::catalog::{Change, Mark};
+use crate::state::catalog::{Change, Mark};
 
 /// Names the publisher whose [`SEQUENCE_HEADER`] an event has.
 pub const PUBLISHER_HEADER: &str = "Bellwire-Publisher";

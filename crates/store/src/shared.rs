@@ -5,17 +5,18 @@ use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
-use bellwire_core::{Commit, Consignment, FreeSpace, Hub, Keeper, StorageError, Subscriber};
+use bellwire_core::{Append, Commit, FreeSpace, Hub, Storage, StorageError, Subscriber};
 use parking_lot::{Condvar, Mutex, RwLock};
 
-use crate::catalog::Catalog;
+use crate::StoreOptions;
 use crate::disk::Disk;
-use crate::reader::{self, Fetch};
-use crate::record::SHARE_BYTES;
+use crate::segments::reader::{self, Fetch};
+use crate::segments::record::SHARE_BYTES;
+use crate::segments::space::Space;
+use crate::segments::writer;
 use crate::sequences::Sequences;
-use crate::space::Space;
-use crate::store::Roster;
-use crate::{StoreOptions, writer};
+use crate::state::catalog::Catalog;
+use crate::store::Subscribers;
 
 /// Publishers wait for their commits long before this. It stops those that cannot.
 const UNWRITTEN_BYTES_MAX: usize = 192 << 20;
@@ -27,7 +28,7 @@ pub(crate) struct Shared {
     pub(crate) catalog: Mutex<Catalog>,
     pub(crate) sequences: Mutex<Sequences>,
     pub(crate) space: Mutex<Space>,
-    pub(crate) roster: RwLock<Roster>,
+    pub(crate) subscribers: RwLock<Subscribers>,
     pub(crate) writer: Worker<Group>,
     pub(crate) reader: Worker<Vec<Fetch>>,
     /// Is held for reading from looking up an extent until it has been read, so that its segment stays.
@@ -37,7 +38,7 @@ pub(crate) struct Shared {
 /// What the next commit is to have.
 #[derive(Default)]
 pub(crate) struct Group {
-    pub(crate) consignments: Vec<Arc<Consignment>>,
+    pub(crate) appends: Vec<Arc<Append>>,
     pub(crate) bytes: usize,
     /// For those with events in it. It can fail alone, at the disk limit.
     pub(crate) events_stored: Option<Commit>,
@@ -61,8 +62,8 @@ impl Group {
             commit.end(Err(StorageError::Failed));
         }
         if let Some(commit) = self.events_stored.filter(is_open) {
-            for consignment in &self.consignments {
-                consignment.fail(StorageError::Failed);
+            for append in &self.appends {
+                append.fail(StorageError::Failed);
             }
             commit.end(Err(StorageError::Failed));
         }
@@ -73,7 +74,7 @@ impl Group {
 #[derive(Default)]
 pub(crate) struct Worker<T> {
     pub(crate) inbox: Mutex<Work<T>>,
-    pub(crate) bell: Condvar,
+    pub(crate) has_work: Condvar,
 }
 
 #[derive(Default)]
@@ -97,7 +98,7 @@ impl<T> Worker<T> {
         }
         let added = add(&mut work.to_do);
         drop(work);
-        self.bell.notify_one();
+        self.has_work.notify_one();
         Ok(added)
     }
 
@@ -117,7 +118,7 @@ impl<T> Worker<T> {
         work.stopping = true;
         let thread = work.thread.take();
         drop(work);
-        self.bell.notify_one();
+        self.has_work.notify_one();
         if let Some(thread) = thread {
             let _ = thread.join();
         }
@@ -131,7 +132,7 @@ impl Shared {
     }
 
     pub(crate) fn subscriber(&self, queue: u64) -> Option<Subscriber> {
-        self.roster.read().subscribers.get(&queue).cloned()
+        self.subscribers.read().subscribers.get(&queue).cloned()
     }
 
     /// Ends once the catalog's changes so far are on disk.
@@ -153,7 +154,7 @@ impl Shared {
     }
 }
 
-impl Keeper for Shared {
+impl Storage for Shared {
     fn now(&self) -> Duration {
         SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
     }
@@ -162,16 +163,16 @@ impl Keeper for Shared {
         Instant::now()
     }
 
-    fn append(&self, consignment: &Arc<Consignment>) -> Result<Commit, StorageError> {
-        let shares: usize = consignment.stretches().map(|stretch| stretch.recipients.len()).sum();
-        let bytes = consignment.load().bytes + shares * SHARE_BYTES;
+    fn append(&self, append: &Arc<Append>) -> Result<Commit, StorageError> {
+        let shares: usize = append.stretches().map(|stretch| stretch.recipients.len()).sum();
+        let bytes = append.load().bytes + shares * SHARE_BYTES;
         self.writer.give(self, writer::run, |group| {
             if group.bytes > UNWRITTEN_BYTES_MAX {
                 return Err(StorageError::Behind);
             }
             group.bytes += bytes;
             self.space.lock().reserve(bytes);
-            group.consignments.push(consignment.clone());
+            group.appends.push(append.clone());
             Ok(group.events_stored.get_or_insert_default().clone())
         })?
     }
@@ -193,12 +194,12 @@ impl Keeper for Shared {
     }
 
     fn closed(&self, queue: u64) {
-        let _named = self.roster.write().forget_name(queue);
+        let _named = self.subscribers.write().forget_name(queue);
         self.change(|catalog| catalog.close(queue));
     }
 
     fn discard(&self, queue: u64) {
-        let _subscriber = self.roster.write().subscribers.remove(&queue);
+        let _subscriber = self.subscribers.write().subscribers.remove(&queue);
         self.change(|catalog| catalog.discard(queue));
     }
 }

@@ -1,3 +1,5 @@
+//! Opening the store, and making and finding its named subscribers.
+
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
@@ -7,11 +9,12 @@ use bellwire_core::{Commit, DropReason, Hub, Subscriber};
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 
-use crate::catalog::Catalog;
-use crate::recovery::{OpenError, recover};
+use crate::segments::recovery::{OpenError, recover};
 use crate::sequences::Sequences;
 use crate::shared::Shared;
-use crate::{Directory, Disk, Named, Profile, state_file};
+use crate::state::catalog::Catalog;
+use crate::state::state_file;
+use crate::{Directory, Disk, Named, Profile};
 
 /// How a [`Store`] is set up.
 #[derive(Clone)]
@@ -57,7 +60,7 @@ pub enum CreateError {
 }
 
 #[derive(Default)]
-pub(crate) struct Roster {
+pub(crate) struct Subscribers {
     /// By kind and then by name.
     named: BTreeMap<String, BTreeMap<String, Named>>,
     /// By queue. One that is closed stays until its dead letters are out.
@@ -65,7 +68,7 @@ pub(crate) struct Roster {
     names: HashMap<u64, (String, String)>,
 }
 
-impl Roster {
+impl Subscribers {
     fn add(&mut self, queue: u64, named: &Named) {
         let Profile { kind, name, .. } = named.profile().clone();
         self.named.entry(kind.clone()).or_default().insert(name.clone(), named.clone());
@@ -108,7 +111,7 @@ impl Store {
             sequences: Mutex::new(Sequences::new(catalog.marks.clone().into_iter())),
             catalog: Mutex::default(),
             space: Mutex::default(),
-            roster: RwLock::default(),
+            subscribers: RwLock::default(),
             writer: Default::default(),
             reader: Default::default(),
             segments_in_use: RwLock::default(),
@@ -119,7 +122,7 @@ impl Store {
             for lane in queue.lanes.values() {
                 named.subscriber().stored(lane.next, lane.load());
             }
-            store.0.roster.write().add(id, &named);
+            store.0.subscribers.write().add(id, &named);
         }
         *store.0.catalog.lock() = catalog;
         store.0.measure_space(0);
@@ -143,30 +146,30 @@ impl Store {
         }
         let queue = fastrand::u64(..);
         let named = Named::new(&self.0, queue, profile, memo);
-        let mut roster = self.0.roster.write();
-        let refusal = match roster.find(&named.profile().kind, &named.profile().name) {
+        let mut subscribers = self.0.subscribers.write();
+        let refusal = match subscribers.find(&named.profile().kind, &named.profile().name) {
             Some(_) => CreateError::Exists,
-            None if roster.subscribers.len() >= self.0.options.named_max => CreateError::TooMany,
+            None if subscribers.subscribers.len() >= self.0.options.named_max => CreateError::TooMany,
             None => {
-                roster.add(queue, &named);
+                subscribers.add(queue, &named);
                 // Nobody may find it, and write a note of it, before it has its first.
                 named.save(&self.0);
                 return Ok(named);
             }
         };
-        drop(roster);
+        drop(subscribers);
         named.subscriber().close(DropReason::Disconnected);
         Err(refusal)
     }
 
     /// The subscriber of this kind and name.
     pub fn find(&self, kind: &str, name: &str) -> Option<Named> {
-        self.0.roster.read().find(kind, name).cloned()
+        self.0.subscribers.read().find(kind, name).cloned()
     }
 
     /// All the subscribers of one kind, by name.
     pub fn all(&self, kind: &str) -> Vec<Named> {
-        self.0.roster.read().named.get(kind).into_iter().flat_map(BTreeMap::values).cloned().collect()
+        self.0.subscribers.read().named.get(kind).into_iter().flat_map(BTreeMap::values).cloned().collect()
     }
 
     /// Ends once the changes so far to `named`, acknowledgements included, are on disk.
@@ -183,8 +186,8 @@ impl Store {
     pub fn close(&self) {
         self.0.reader.stop();
         self.0.writer.stop();
-        let roster = std::mem::take(&mut *self.0.roster.write());
-        roster.subscribers.values().for_each(Subscriber::finish);
+        let subscribers = std::mem::take(&mut *self.0.subscribers.write());
+        subscribers.subscribers.values().for_each(Subscriber::finish);
         if let Some(disk) = &self.0.options.disk {
             disk.release();
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bellwire_core::value::ValueError;
 use bellwire_giop::any::Encoder;
 use bellwire_giop::{Exception, Invocation, ObjectRef, Orb, OrbOptions, Response, Servant, TextEncoding, Writer};
-use bellwire_net::{Acceptor, Listener, Shell, http};
+use bellwire_net::{Acceptor, Listener, Runtime, http};
 
 use crate::engine::{Engine, Method, Visitor};
 use crate::error::{Error, Result};
@@ -23,14 +23,14 @@ const UNITS_MAX: u32 = 1 << 17;
 /// Returns the reference that clients start from too.
 pub(crate) fn acceptor(engine: Arc<Engine>, listener: &Listener) -> io::Result<(Acceptor, ObjectRef)> {
     let options = OrbOptions { message_bytes_max: engine.options.message_bytes_max, ..OrbOptions::default() };
-    let orb = Orb::new(&engine.shell, std::slice::from_ref(listener), options)?;
+    let orb = Orb::new(&engine.runtime, std::slice::from_ref(listener), options)?;
     orb.activate(AUTH_KEY, Arc::new(AuthServer(engine.clone())));
     orb.activate_default(Arc::new(Server(engine)));
     Ok((orb.acceptor(), orb.reference(AUTH_SERVER, AUTH_KEY)))
 }
 
-pub(crate) fn bootstrap_acceptor(shell: &Shell, ior: String) -> Acceptor {
-    http::acceptor(shell, move |_| {
+pub(crate) fn bootstrap_acceptor(runtime: &Runtime, ior: String) -> Acceptor {
+    http::acceptor(runtime, move |_| {
         let ior = ior.clone();
         async move |request: http::Request| match request.uri().path() {
             IOR_PATH => http::response("text/plain; charset=utf-8", ior.clone()),

@@ -2,7 +2,7 @@ use std::io;
 use std::sync::Arc;
 
 use bellwire_giop::ObjectRef;
-use bellwire_net::{Acceptor, Endpoint, HostPort, Listener, Service, Shell};
+use bellwire_net::{Acceptor, Endpoint, HostPort, Listener, Runtime, Service};
 use bellwire_store::Store;
 
 use crate::engine::Engine;
@@ -17,7 +17,7 @@ pub struct XmlBlasterService {
 
 impl XmlBlasterService {
     /// Binds the listeners and resumes what is stored, if there is any address to listen on.
-    pub fn start(shell: &Shell, store: &Store, mut options: XmlBlasterOptions) -> io::Result<Option<Self>> {
+    pub fn start(runtime: &Runtime, store: &Store, mut options: XmlBlasterOptions) -> io::Result<Option<Self>> {
         options.iiop = options.iiop.or(options.bootstrap.clone().map(|bootstrap| HostPort { port: 0, ..bootstrap }));
         let mut listeners = Vec::new();
         // IIOP goes first, since the bootstrap listener needs its reference.
@@ -34,14 +34,16 @@ impl XmlBlasterService {
         if let Some(path) = &options.htpasswd {
             htpasswd::check(path)?;
         }
-        let mut service = Self { engine: Engine::start(shell, store, options), listening: Vec::new(), ior: None };
+        let mut service = Self { engine: Engine::start(runtime, store, options), listening: Vec::new(), ior: None };
         for (wire, address, listener) in listeners {
             let (engine, ior, port) = (service.engine.clone(), service.ior.clone(), address.port);
             let acceptor = match wire {
-                Wire::Socket => Acceptor::new(shell, &[], move |accepted| socket::serve(engine.clone(), accepted))
+                Wire::Socket => Acceptor::new(runtime, &[], move |accepted| socket::serve(engine.clone(), accepted))
                     .with_tls_of("xmlblaster"),
                 Wire::XmlRpc => xmlrpc::acceptor(engine).with_tls_of("xmlrpc"),
-                Wire::Bootstrap => corba::bootstrap_acceptor(shell, ior.map(|ior| ior.to_string()).unwrap_or_default()),
+                Wire::Bootstrap => {
+                    corba::bootstrap_acceptor(runtime, ior.map(|ior| ior.to_string()).unwrap_or_default())
+                }
                 Wire::Iiop => {
                     let (acceptor, ior) = corba::acceptor(engine, &listener)?;
                     service.ior = Some(ior);
@@ -49,7 +51,7 @@ impl XmlBlasterService {
                 }
                 Wire::Rmi => {
                     let registry = Arc::<rmi::Registry>::default();
-                    Acceptor::new(shell, &[], move |accepted| {
+                    Acceptor::new(runtime, &[], move |accepted| {
                         rmi::serve(engine.clone(), registry.clone(), accepted, port)
                     })
                 }

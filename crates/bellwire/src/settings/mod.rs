@@ -106,16 +106,16 @@ impl Settings {
     fn into_config(self, source: &Source<'_>) -> Read<Config> {
         let mut config = Config::default();
         if let Some(threads) = self.threads.and_then(|Count(threads)| NonZero::new(threads)) {
-            config.shell.threads = threads;
+            config.runtime.threads = threads;
         }
-        set(&mut config.shell.connections_max, self.connections);
+        set(&mut config.runtime.connections_max, self.connections);
         set(&mut config.hub.memory_budget, self.queue_memory);
-        set(&mut config.shell.inbound_budget, self.input_memory);
+        set(&mut config.runtime.inbound_budget, self.input_memory);
         set(&mut config.drain_timeout, self.drain_timeout);
-        set(&mut config.shell.io_uring, self.io_uring);
+        set(&mut config.runtime.io_uring, self.io_uring);
         if let Some(Table(callbacks)) = self.callbacks {
-            set(&mut config.shell.callbacks.allow, callbacks.allow);
-            set(&mut config.shell.callbacks.deny, callbacks.deny);
+            set(&mut config.runtime.callbacks.allow, callbacks.allow);
+            set(&mut config.runtime.callbacks.deny, callbacks.deny);
         }
         for Table(rule) in self.queues {
             config.hub.queue_rules.push(rule.build());

@@ -8,7 +8,7 @@ use super::*;
 fn small_messages() -> Channel {
     let mut config = Config::default().with_corba(HostPort::loopback(0));
     config.corba.orb.message_bytes_max = 1 << 20;
-    config.shell.inbound_budget = 4 << 20;
+    config.runtime.inbound_budget = 4 << 20;
     Channel::from(config)
 }
 
@@ -112,7 +112,7 @@ fn a_client_that_never_reads_its_replies_is_slowed_and_not_buffered_for() {
 #[test]
 fn connections_beyond_the_limit_are_closed_until_one_ends() {
     let mut config = Config::default().with_corba(HostPort::loopback(0));
-    config.shell.connections_max = 1;
+    config.runtime.connections_max = 1;
     let channel = Channel::from(config);
     let first = channel.supplier();
     assert_eq!(last_word(&mut Object::open(&channel.ior)), None);

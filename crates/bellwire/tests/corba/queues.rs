@@ -113,7 +113,7 @@ fn queues_are_limited_in_bytes_too() {
 fn fan_out_is_whole_and_in_order_on_several_threads_with_or_without_io_uring() {
     for io_uring in [true, false] {
         let mut config = Config::default().with_corba(HostPort::loopback(0));
-        (config.shell.threads, config.shell.io_uring) = (3.try_into().unwrap(), io_uring);
+        (config.runtime.threads, config.runtime.io_uring) = (3.try_into().unwrap(), io_uring);
         config.corba.channel.proxy_queue.events = Some(4);
         let channel = Channel::from(config);
         let consumers: Vec<_> = (0..24).map(|_| channel.consumer()).collect();

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::sync::mpsc;
 
-use bellwire::client::Verdict;
+use bellwire::client::Ack;
 
 use super::support::interop;
 use super::*;
@@ -49,7 +49,7 @@ fn a_second_client_takes_over_and_the_first_is_told() {
     second.open_durable(Durable::new("q")).unwrap();
     assert!(matches!(first.receive(PATIENCE), Err(Error::Detached(why)) if why.contains("taken over")));
     let again = second.receive(PATIENCE).unwrap();
-    second.judge(&again, Verdict::Never).unwrap();
+    second.acknowledge_with(&again, Ack::Never).unwrap();
     second.flush(PATIENCE).unwrap();
     assert_eq!((again.body(), broker.hub().dropped().get(DropReason::Refused)), (&b"2"[..], 1));
     first.delete_durable("q").unwrap();

@@ -273,7 +273,7 @@ fn rule_16_unknown_ids_and_failed_registrations_raise() {
             ["FailedRegistration"; 2]
         );
     }
-    let (denying, _directory) = embedded(|config| config.shell.callbacks.deny = vec!["127.0.0.0/8".parse().unwrap()]);
+    let (denying, _directory) = embedded(|config| config.runtime.callbacks.deny = vec!["127.0.0.0/8".parse().unwrap()]);
     assert_eq!(Peer::of(&denying).say("register x 5"), "FailedRegistration");
 }
 

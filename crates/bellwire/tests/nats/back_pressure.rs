@@ -142,7 +142,7 @@ fn under_a_rejecting_rule_the_subscriber_is_told_what_it_missed_and_an_onlooker_
 #[test]
 fn many_publishers_on_several_threads_keep_their_order() {
     let broker =
-        start_with(|config| (config.shell.threads, config.nats.queue.bytes) = (3.try_into().unwrap(), 100_000));
+        start_with(|config| (config.runtime.threads, config.nats.queue.bytes) = (3.try_into().unwrap(), 100_000));
     let subscribers = [(); 2].map(|()| Raw::connect(&broker, "SUB * 1\r\n"));
     let publishers = ["0", "1", "2", "3"].map(|subject| (Raw::connect(&broker, ""), subject));
     publishers.iter().for_each(|(publisher, subject)| drop(flood(publisher, subject, 3000)));

@@ -91,7 +91,7 @@ fn a_silent_client_is_pinged_twice_and_closed_and_one_that_answers_stays() {
 
 #[test]
 fn a_connection_beyond_the_limit_is_told_so_after_info() {
-    let broker = start_with(|config| config.shell.connections_max = 1);
+    let broker = start_with(|config| config.runtime.connections_max = 1);
     let _first = Raw::connect(&broker, "");
     let mut second = Raw::open(&address(&broker));
     assert_eq!(

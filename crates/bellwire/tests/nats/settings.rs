@@ -39,7 +39,7 @@ fn the_example_shows_the_true_defaults_however_it_is_saved() {
         assert_eq!((&shown.cluster, &shown.access.tls), (&defaults.cluster, &defaults.access.tls));
         assert_eq!(shown.http.body_bytes_max, defaults.http.body_bytes_max);
         shown.corba.more_channels.clear();
-        assert_eq!((&shown.corba, &shown.nats, &shown.shell), (&defaults.corba, &defaults.nats, &defaults.shell));
+        assert_eq!((&shown.corba, &shown.nats, &shown.runtime), (&defaults.corba, &defaults.nats, &defaults.runtime));
         assert_eq!(
             (shown.hub.memory_budget, shown.drain_timeout),
             (defaults.hub.memory_budget, defaults.drain_timeout)

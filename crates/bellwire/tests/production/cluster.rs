@@ -148,12 +148,12 @@ fn only_what_is_exported_leaves_and_the_brokers_own_subjects_never_cross() {
 fn an_outage_holds_nobody_up_keeps_what_fits_and_counts_the_rest() {
     let (server, address) = nats_server(&[]);
     let site = joined(&address, "cluster.queue.events = 10");
-    let (local, undertaker) = (site.client(""), subscribed(site.client(""), "$BW.dead.x.*"));
+    let (local, dead_letters) = (site.client(""), subscribed(site.client(""), "$BW.dead.x.*"));
     drop(server);
     site.process.stderr.find("lost the cluster");
     (0..25).for_each(|number| local.publish("x.n", &number.to_string()).unwrap());
     local.flush(PATIENCE).unwrap();
-    assert!(next(&undertaker).ends_with("x.n 10"));
+    assert!(next(&dead_letters).ends_with("x.n 10"));
     eventually("it is counted", || {
         site.status().contains(r#""queued":10,"queued_bytes""#) && site.status().contains(r#"{"queue-full":15}"#)
     });

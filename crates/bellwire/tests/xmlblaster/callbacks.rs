@@ -293,7 +293,7 @@ fn addresses_that_may_not_be_called_fail_the_login() {
     let relay = Receiver::start("EMAIL", 0, "");
     let (broker, without_relay) = (
         start_with_relay(Some(&relay)),
-        start_with(|config| config.shell.callbacks.deny = vec!["127.0.0.0/8".parse().unwrap()]),
+        start_with(|config| config.runtime.callbacks.deny = vec!["127.0.0.0/8".parse().unwrap()]),
     );
     for (broker, kind, text, refusal) in [
         (&broker, "EMAIL", "ops@elsewhere.example", code::NOT_AUTHORIZED),

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 
 use super::error::{Code, Outcome, run};
-use super::receiving::{Bell, Unacknowledged};
+use super::receiving::{Notify, Unacknowledged};
 use super::subscriptions::{Note, Subscriptions};
 use super::types::{Types, covers};
 use super::{PATIENCE, allocated, callbacks, envelope, give, optional_text, required, text};
@@ -44,7 +44,7 @@ pub struct Session {
     pub types: handles::Mutex<Types>,
     pub subscriptions: Mutex<Subscriptions>,
     pub unacknowledged: Mutex<VecDeque<Unacknowledged>>,
-    pub bell: Bell<'static>,
+    pub bell: Notify<'static>,
     pub waker: Waker,
     /// Whether the program has closed it.
     pub is_closed: AtomicBool,
@@ -167,8 +167,8 @@ fn open(
             types: Default::default(),
             subscriptions: Mutex::new(note.map(Subscriptions::of_note).unwrap_or_default()),
             unacknowledged: Mutex::default(),
-            bell: Bell(word),
-            waker: Arc::new(Bell(word)).into(),
+            bell: Notify(word),
+            waker: Arc::new(Notify(word)).into(),
             is_closed: false.into(),
             process: std::process::id(),
         })

@@ -18,19 +18,19 @@ use crate::ffi::{self, Out};
 use crate::handles::Handle;
 
 /// What a fetch sleeps on. Ringing it takes no lock, so a signal handler may.
-pub struct Bell<'a>(pub &'a AtomicU32);
+pub struct Notify<'a>(pub &'a AtomicU32);
 
 /// The bell's lowest bit. The others count rings.
 const INTERRUPTED: u32 = 1;
 
-impl Bell<'_> {
+impl Notify<'_> {
     fn ring(&self) {
         self.0.fetch_add(2, SeqCst);
         let _ = futex::wake(self.0, futex::Flags::PRIVATE, i32::MAX.cast_unsigned());
     }
 }
 
-impl Wake for Bell<'static> {
+impl Wake for Notify<'static> {
     fn wake(self: Arc<Self>) {
         self.ring();
     }
@@ -164,7 +164,7 @@ extern "C" fn awGetEventsWithAck(
 extern "C" fn awInterruptGetEvents(client: Handle) -> Handle {
     let Some(word) = CLIENTS.bell(client) else { return run(|| Err(invalid())) };
     word.fetch_or(INTERRUPTED, SeqCst);
-    Bell(word).ring();
+    Notify(word).ring();
     Handle::default()
 }
 

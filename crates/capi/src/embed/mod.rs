@@ -98,7 +98,7 @@ impl Settings<'_> {
         if let Some(path) = data_dir {
             config.store.set_directory(path);
         }
-        config.shell.threads = (self.threads as usize).min(1024).try_into().unwrap_or(config.shell.threads);
+        config.runtime.threads = (self.threads as usize).min(1024).try_into().unwrap_or(config.runtime.threads);
         for (listener, address) in [
             (&mut config.corba.listen, self.corba),
             (&mut config.nats.listen, self.nats),

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bellwire_core::Verdict;
+use bellwire_core::Ack;
 use bellwire_core::subject::{self, SubjectError};
 use bellwire_nats::codec::{ARGUMENT_BYTES_MAX, Frame};
 use bellwire_nats::durable::ERROR_HEADER;
@@ -142,7 +142,7 @@ impl Client {
     /// its sender if that asked to know.
     #[inline]
     pub fn acknowledge(&self, message: &Message) -> Result<(), Error> {
-        self.judge(message, Verdict::Handled)?;
+        self.acknowledge_with(message, Ack::Handled)?;
         message
             .asks_ack
             .then(|| message.header(ACK_HEADER))

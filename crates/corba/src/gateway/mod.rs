@@ -10,7 +10,7 @@ use std::time::Duration;
 use bellwire_core::value::Value;
 use bellwire_core::{Commit, DropReason, Location, Overflow, QueueLimits, RetryPolicy, Status, deliver};
 use bellwire_giop::{Client, Exception, Invocation, ObjectRef, Orb, Response, Servant};
-use bellwire_net::{Alarm, Complaints, Quota};
+use bellwire_net::{Alarm, Quota, ThrottledLog};
 use bellwire_store::{Interest, InterestError, Named, Profile, Store};
 use parking_lot::Mutex;
 
@@ -59,7 +59,7 @@ pub(crate) struct Gateway {
     /// The ids of the callbacks that subscribe to each subject.
     subscribers: Mutex<foldhash::HashMap<String, Vec<String>>>,
     couriers: Quota,
-    complaints: Complaints,
+    throttled_log: ThrottledLog,
 }
 
 /// Where a callback is, as its memo has it.
@@ -98,7 +98,7 @@ impl Gateway {
             options,
             subscribers: Mutex::default(),
             couriers: Quota::new(usize::MAX),
-            complaints: Complaints::default(),
+            throttled_log: ThrottledLog::default(),
         });
         for named in store.all(KIND) {
             for (_, interest) in named.interests() {
@@ -139,7 +139,7 @@ impl Gateway {
         named.subscriber().set_address(reference.endpoints().first().map(|endpoint| endpoint.to_string().into()));
         let (gateway, named, inbox, place) =
             (self.clone(), named.clone(), named.subscriber().attach(None), self.couriers.take());
-        self.orb.shell().spawn(async move || {
+        self.orb.runtime().spawn(async move || {
             let policy = RetryPolicy {
                 longest_pause: Duration::from_secs(2),
                 inactive_after: Duration::ZERO,
@@ -147,10 +147,10 @@ impl Gateway {
                 away_timeout: Some(timeout),
                 ..RetryPolicy::default()
             };
-            let shell = gateway.orb.shell();
+            let runtime = gateway.orb.runtime();
             let mut driver = GatewayDriver {
-                client: Client::new(shell.clone(), reference, client),
-                hub: shell.hub(),
+                client: Client::new(runtime.clone(), reference, client),
+                hub: runtime.hub(),
                 types: &gateway.types,
             };
             deliver(inbox, &mut driver, policy, &mut Alarm::default()).await;
@@ -196,7 +196,7 @@ impl Gateway {
     }
 
     fn register(&self, call: &Invocation<'_, '_>, registration: &Registration) -> Result<Named, Exception> {
-        if !self.orb.shell().access().may_subscribe(call.caller) {
+        if !self.orb.runtime().access().may_subscribe(call.caller) {
             return Err(self.failure(format_args!("{} may not subscribe to anything", call.caller)));
         }
         let mut random = [0; 20];
@@ -221,7 +221,7 @@ impl Gateway {
         if timeout <= 0 {
             return Err(self.failure("the timeout must be at least one second"));
         }
-        if !reference.endpoints().iter().any(|endpoint| self.orb.shell().callbacks().might_allow(client, endpoint)) {
+        if !reference.endpoints().iter().any(|endpoint| self.orb.runtime().callbacks().might_allow(client, endpoint)) {
             return Err(self.failure("the callback has no address that this client may have called"));
         }
         Ok(Registration { reference, timeout: Duration::from_secs(timeout.unsigned_abs().into()), client })
@@ -230,7 +230,7 @@ impl Gateway {
     fn read_callback(&self, call: &mut Invocation<'_, '_>) -> Result<Named, Exception> {
         let found = self.store.find(KIND, &call.read_text()?);
         let named = found.ok_or_else(|| Exception::User(self.types.id("InvalidCallbackId").into()))?;
-        if !self.orb.shell().hub().may_act_for(call.caller, &named.profile().identity) {
+        if !self.orb.runtime().hub().may_act_for(call.caller, &named.profile().identity) {
             return Err(Exception::because("NO_PERMISSION", "the callback is another user's"));
         }
         Ok(named)
@@ -238,7 +238,7 @@ impl Gateway {
 
     /// The exception has no members, so the cause goes to the log.
     fn failure(&self, cause: impl std::fmt::Display) -> Exception {
-        self.complaints.warn(format_args!("the event gateway refused a registration: {cause}"));
+        self.throttled_log.warn(format_args!("the event gateway refused a registration: {cause}"));
         Exception::User(self.types.id("FailedRegistration").into())
     }
 

@@ -10,9 +10,10 @@ use bellwire_giop::{Exception, Invocation, ObjectRef, Orb, Response, Servant, Te
 use bellwire_store::Store;
 use parking_lot::Mutex;
 
+use crate::events::registry;
+use crate::idl;
 use crate::iterator::{Entry, Iterators};
-use crate::records::{StoredReference, write_reference};
-use crate::{idl, site};
+use crate::omnievents::records::{StoredReference, write_reference};
 use graph::{ContextId, Graph, ROOT, Target};
 use name::INVALID_NAME;
 pub use name::Name;
@@ -145,7 +146,7 @@ impl Naming {
 
     fn new_context(self: &Arc<Self>, graph: &mut Graph) -> Result<Target, Exception> {
         graph.make_room(1, None)?;
-        let id = site::secret()?;
+        let id = registry::secret()?;
         graph.add_context(id);
         self.serve(id);
         Ok(Target::Context(id))
@@ -274,7 +275,7 @@ impl Servant for Context {
 
     fn invoke(self: Arc<Self>, call: &mut Invocation<'_, '_>) -> Result<Response, Exception> {
         let changes = "bind rebind bind_context rebind_context bind_new_context new_context unbind destroy";
-        crate::site::permit_changes(&self.naming.orb, call, changes)?;
+        crate::events::registry::permit_changes(&self.naming.orb, call, changes)?;
         let graph = &mut *self.naming.graph.lock();
         let bindings = graph.bindings(self.id).ok_or(idl::OBJECT_NOT_EXIST)?;
         let name = match call.operation {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bellwire_core::subject::unescape_token;
 use bellwire_core::{Backoff, Location};
 use bellwire_giop::{CallError, Client, Exception, ObjectRef, Orb};
-use bellwire_net::{Quota, Shell};
+use bellwire_net::{Quota, Runtime};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
@@ -63,7 +63,7 @@ impl From<NamingService> for OutsideNaming {
 }
 
 pub(crate) struct Registrar {
-    shell: Shell,
+    runtime: Runtime,
     options: OutsideNaming,
     bound: Mutex<Vec<Name>>,
     unbinding: Quota,
@@ -72,10 +72,14 @@ pub(crate) struct Registrar {
 impl Registrar {
     pub(crate) fn start(orb: &Orb, options: OutsideNaming, mut listings: Vec<Listing>) -> Arc<Self> {
         listings.retain(|listing| options.keys.is_empty() || options.keys.contains(&listing.key));
-        let registrar =
-            Arc::new(Self { shell: orb.shell().clone(), options, bound: Mutex::default(), unbinding: Quota::new(1) });
+        let registrar = Arc::new(Self {
+            runtime: orb.runtime().clone(),
+            options,
+            bound: Mutex::default(),
+            unbinding: Quota::new(1),
+        });
         let (this, orb) = (registrar.clone(), orb.clone());
-        registrar.shell.spawn(async move || {
+        registrar.runtime.spawn(async move || {
             let mut client = this.client();
             for Listing { name, interface, key } in listings {
                 let name = name.within(this.options.service.context.as_ref());
@@ -86,7 +90,7 @@ impl Registrar {
     }
 
     fn client(&self) -> Client {
-        Client::new(self.shell.clone(), self.options.service.root.clone(), Location::InProcess)
+        Client::new(self.runtime.clone(), self.options.service.root.clone(), Location::InProcess)
     }
 
     async fn insist(&self, client: &mut Client, name: Name, object: &ObjectRef) {
@@ -122,7 +126,7 @@ impl Registrar {
     pub(crate) fn close(self: &Arc<Self>) {
         let names = if self.options.unbinds { std::mem::take(&mut *self.bound.lock()) } else { return };
         let (this, place) = (self.clone(), self.unbinding.take());
-        self.shell.spawn(async move || {
+        self.runtime.spawn(async move || {
             let client = &mut this.client();
             for name in names {
                 let _ = call(client, "unbind", &name.0, None)

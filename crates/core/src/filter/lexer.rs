@@ -1,3 +1,5 @@
+//! Splits a filter's text into tokens.
+
 use std::ops::Range;
 
 /// Where a mistake is, and what it is.

@@ -1,3 +1,5 @@
+//! Builds a filter's expression from its tokens.
+
 use std::ops::{Range, RangeInclusive};
 
 use super::lexer::{Mistake, Token, tokens};

@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use super::Hub;
-use crate::block::{Block, Run};
-use crate::observer::{Observation, Observer};
-use crate::routes::{Expansion, Routes, Routing};
-use crate::routing::{self, Audience, Routed, Source};
+use crate::queue::block::{Block, Run};
+use crate::routing::fan_out::{self, Audience, Routed, Source};
+use crate::routing::observer::{Observation, Observer};
+use crate::routing::republish::{Expansion, Routes, Routing};
 use crate::{Batch, Channel, DropReason, Event, QueueLimits, Route, Storing};
 
 impl Hub {
@@ -97,7 +97,7 @@ impl Hub {
     }
 
     pub(crate) fn route(&self, block: &Arc<Block>, source: Source<'_>) -> Routed {
-        let routed = routing::route(self, &self.0.router.read(), block, source);
+        let routed = fan_out::route(self, &self.0.router.read(), block, source);
         self.follow_up(routed)
     }
 
@@ -118,7 +118,7 @@ impl Hub {
             self.report_drops(&subscriber.options().name, reason, "", &runs);
         }
         if let (Some(storing), Some(error)) = (&routed.storing, routed.unstorable) {
-            storing.consignment.fail(error);
+            storing.append.fail(error);
         }
         routed
     }

@@ -74,7 +74,7 @@ impl Hub {
         self.stop_intake();
         self.0.health.changed.notify(usize::MAX);
         // What holds up a channel may never move again.
-        for channel in self.census().channels() {
+        for channel in self.metrics().channels() {
             channel.close(DropReason::Shutdown);
         }
     }

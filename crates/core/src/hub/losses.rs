@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Hub;
-use crate::block::{Block, Run};
-use crate::drops::{self, DEAD_LETTER_TOKENS};
-use crate::routing::Source;
+use crate::queue::block::{Block, Run};
+use crate::queue::drops::{self, DEAD_LETTER_TOKENS};
+use crate::routing::fan_out::Source;
 use crate::{DropCounts, DropReason, Loss};
 
 /// Drops are logged at most this often.
@@ -29,7 +29,7 @@ impl Hub {
         }
         let mut last_logged = self.0.last_logged.lock();
         if last_logged.is_some_and(|last| now - last < LOG_INTERVAL) {
-            self.0.watchdog.alert.ring();
+            self.0.watchdog.alert.notify();
         } else {
             *last_logged = Some(now);
             self.0.drops.lock().remember(now);
@@ -53,7 +53,7 @@ impl Hub {
 
     fn log_drop_on(&self, owner: &Arc<str>, reason: DropReason, subject: &[u8], detail: &str, events: usize) {
         self.0.drops.lock().record(owner, reason, subject, detail, events);
-        self.0.watchdog.alert.ring();
+        self.0.watchdog.alert.notify();
     }
 
     /// The caller has counted `runs` as its own drops, and holds no router or subscriber lock.

@@ -1,7 +1,10 @@
+//! The hub, which joins one broker's channels, subscribers and rules.
+
 mod bodies;
 mod dispatch;
 mod health;
 mod losses;
+pub(crate) mod metrics;
 mod permissions;
 
 use std::sync::atomic::AtomicBool;
@@ -12,16 +15,17 @@ use std::time::{Duration, Instant};
 pub use bodies::Json;
 use parking_lot::{Mutex, RwLock};
 
-use crate::demand::Demand;
-use crate::drops::DropLog;
-use crate::observer::Observation;
-use crate::router::Router;
-use crate::routes::Routes;
+use crate::queue::drops::DropLog;
+use crate::queue::watchdog::Watchdog;
+use crate::routing::demand::Demand;
+use crate::routing::observer::Observation;
+use crate::routing::republish::Routes;
+use crate::routing::table::Router;
 use crate::subject::Pattern;
 use crate::value::Decoder;
-use crate::watchdog::Watchdog;
 use crate::{
-    Budget, Census, Channel, Inbox, Keeping, Permissions, QueueLimits, QueueRule, Route, Subscriber, SubscriberOptions,
+    Budget, Channel, Inbox, Metrics, Permissions, QueueLimits, QueueRule, Route, StorageHandle, Subscriber,
+    SubscriberOptions,
 };
 
 /// How a [`Hub`] is set up.
@@ -65,7 +69,7 @@ struct Shared {
     routes: RwLock<Option<Arc<Routes>>>,
     /// So that a broker with none takes no lock for them.
     has_routes: AtomicBool,
-    census: Census,
+    metrics: Metrics,
     queue_rules: Vec<QueueRule>,
     decoders: Vec<Decoder>,
     observation: OnceLock<Observation>,
@@ -87,7 +91,7 @@ impl Hub {
             permissions: options.permissions,
             routes: RwLock::default(),
             has_routes: false.into(),
-            census: Census::default(),
+            metrics: Metrics::default(),
             queue_rules: options.queue_rules,
             decoders: options.decoders,
             observation: OnceLock::new(),
@@ -122,8 +126,8 @@ impl Hub {
     }
 
     /// Its totals and its channels.
-    pub fn census(&self) -> &Census {
-        &self.0.census
+    pub fn metrics(&self) -> &Metrics {
+        &self.0.metrics
     }
 
     /// Makes a channel to publish through. `name` appears in logs and dead letters.
@@ -143,8 +147,8 @@ impl Hub {
 
     /// Makes a named subscriber, which is inactive until it is [attached](Subscriber::attach).
     /// A stored one never blocks, and the memory budget and queue rules do not limit it.
-    pub fn named_subscriber(&self, options: SubscriberOptions, keeping: Keeping) -> Subscriber {
-        self.0.router.write().join(|slot| Subscriber::new(self.clone(), slot, options, Some(keeping)))
+    pub fn named_subscriber(&self, options: SubscriberOptions, handle: StorageHandle) -> Subscriber {
+        self.0.router.write().join(|slot| Subscriber::new(self.clone(), slot, options, Some(handle)))
     }
 
     /// Every subscriber that can still be routed to.

@@ -1,3 +1,5 @@
+//! The outcome of one write to disk, for all who wait for it.
+
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};

@@ -2,10 +2,10 @@
 //!
 //! A named subscriber lends its queue to one [`Inbox`] at a time. Each delivery has a number, and
 //! stays queued until that number is settled, so whoever attaches next gets what is unsettled.
-//! If the queue is *stored*, its events go to a [`Keeper`], and come back a window at a time.
+//! If the queue is *stored*, its events go to a [`Storage`], and come back a window at a time.
 
+mod append;
 mod commit;
-mod consignment;
 mod ledger;
 mod terms;
 
@@ -16,19 +16,19 @@ use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
 
+pub(crate) use append::Draft;
+pub use append::{Append, Recipient, Storing, Stretch};
 pub use commit::{Commit, StorageError};
-pub(crate) use consignment::Draft;
-pub use consignment::{Consignment, Recipient, Storing, Stretch};
 pub(crate) use ledger::Ledger;
 pub use terms::{LANE_NUMBERS, PRIORITY_HEADER, TTL_HEADER, Terms};
 
-use crate::block::{Block, Run, Span};
-use crate::subscriber::{State, remember};
+use crate::queue::block::{Block, Run, Span};
+use crate::queue::subscriber::{State, remember};
 use crate::{Batch, DropReason, Inbox, Load, Status, Subscriber};
 
 /// Looks after named subscribers: it has the clock, and the disk for stored queues. Its methods
 /// are called with locks held, so they must neither block nor call back.
-pub trait Keeper: Send + Sync {
+pub trait Storage: Send + Sync {
     /// The time since the Unix epoch, for times to live, which run over a restart.
     fn now(&self) -> Duration;
 
@@ -36,8 +36,8 @@ pub trait Keeper: Send + Sync {
     fn instant(&self) -> Instant;
 
     /// Stores events. Later it calls [`Subscriber::stored`] for each recipient, or
-    /// [`Consignment::fail`], and then ends the commit. If it refuses at once, it does neither.
-    fn append(&self, consignment: &Arc<Consignment>) -> Result<Commit, StorageError>;
+    /// [`Append::fail`], and then ends the commit. If it refuses at once, it does neither.
+    fn append(&self, append: &Arc<Append>) -> Result<Commit, StorageError>;
 
     /// The room that is left for new events, after all that have been appended.
     fn free_space(&self) -> FreeSpace;
@@ -88,10 +88,10 @@ pub(crate) struct Admitted {
 
 /// What makes a subscriber a named one.
 #[derive(Clone)]
-pub struct Keeping {
+pub struct StorageHandle {
     /// Who looks after it.
-    pub keeper: Arc<dyn Keeper>,
-    /// The keeper's id for it.
+    pub storage: Arc<dyn Storage>,
+    /// The storage's id for it.
     pub queue: u64,
     /// Whether its events are stored, or stay in memory.
     pub stored: bool,
@@ -109,7 +109,7 @@ pub struct Window {
 
 /// What a receiver says of an event that it was sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Ack {
     /// It has been handled.
     Handled,
     /// It has been handled, and so has all that was sent before it.
@@ -169,20 +169,20 @@ impl Subscriber {
 
     /// Acts on what the receiver says of the delivery with this [`number`](crate::Delivery::number)
     /// and its repeats. Returns whether it was awaiting that.
-    pub fn judge(&self, number: u64, verdict: Verdict) -> bool {
+    pub fn acknowledge(&self, number: u64, ack: Ack) -> bool {
         let mut state = self.lock();
-        let Some(settled) = state.ledger.as_mut().and_then(|ledger| ledger.judge(number, verdict)) else {
+        let Some(settled) = state.ledger.as_mut().and_then(|ledger| ledger.acknowledge(number, ack)) else {
             return false;
         };
         state.wake_reader();
-        match verdict {
-            Verdict::Never => self.drop_runs(state, DropReason::Refused, "the subscriber rejected it", &settled),
+        match ack {
+            Ack::Never => self.drop_runs(state, DropReason::Refused, "the subscriber rejected it", &settled),
             _ => self.count_delivered(state, settled.iter().map(Run::load).sum()),
         }
         true
     }
 
-    /// For the keeper: the numbers before `end`, in its lane, are on disk. `found` is what that
+    /// For the storage: the numbers before `end`, in its lane, are on disk. `found` is what that
     /// adds to the queue, if they are from an earlier run of the broker.
     pub fn stored(&self, end: u64, found: Load) {
         let mut state = self.lock();
@@ -194,7 +194,7 @@ impl Subscriber {
         state.wake_reader();
     }
 
-    /// For the keeper: the answer to a [`fetch`](Keeper::fetch) from `from`.
+    /// For the storage: the answer to a [`fetch`](Storage::fetch) from `from`.
     pub fn fetched(&self, from: u64, Fetched { batch, pieces, next, lost }: Fetched) {
         let block = Block::new(batch, self.hub().budget());
         let mut previous_end = 0;
@@ -318,7 +318,7 @@ impl State {
             (Status::Closed(reason), _) => Some(reason),
             (_, Some((ledger, lease))) if !ledger.is_lent_to(lease) => Some(DropReason::Replaced),
             // What is on disk can wait for the next start.
-            (Status::Finishing, Some((ledger, _))) if ledger.keeping.stored => Some(DropReason::Shutdown),
+            (Status::Finishing, Some((ledger, _))) if ledger.handle.stored => Some(DropReason::Shutdown),
             _ => None,
         }
     }

@@ -1,3 +1,5 @@
+//! An event's priority and time to live, as its headers give them.
+
 use std::time::Duration;
 
 use crate::Event;

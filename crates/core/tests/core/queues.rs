@@ -265,8 +265,8 @@ fn the_budget_tells_once_when_a_backlog_has_gone() {
         (hub.channel("main", QueueLimits::default()), subscribe(&hub, "a", QueueLimits::default()));
     for (events, ebbs) in [(5, 0), (2000, 1), (5, 0)] {
         assert!((0..events).all(|_| accepted(&channel, "a", &"x".repeat(1000))));
-        assert!(hub.budget().poll_ebb(&mut context()).is_pending());
+        assert!(hub.budget().poll_drained(&mut context()).is_pending());
         assert_eq!(bodies(&mut inbox).len(), events);
-        assert_eq!((0..3).filter(|_| hub.budget().poll_ebb(&mut context()).is_ready()).count(), ebbs);
+        assert_eq!((0..3).filter(|_| hub.budget().poll_drained(&mut context()).is_ready()).count(), ebbs);
     }
 }

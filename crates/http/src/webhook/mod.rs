@@ -14,7 +14,7 @@ use bellwire_core::{
     Addresses, DropReason, Identity, Inbox, Location, Overflow, QueueLimits, RetryPolicy, Spread, deliver,
 };
 use bellwire_net::http::{Client, Target};
-use bellwire_net::{Alarm, Permit, Quota, Shell};
+use bellwire_net::{Alarm, Permit, Quota, Runtime};
 use bellwire_store::{Named, Profile, Store};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
@@ -27,7 +27,7 @@ const KIND: &str = "webhook";
 
 /// The webhooks that are being called.
 pub(crate) struct Webhooks {
-    shell: Shell,
+    runtime: Runtime,
     store: Store,
     running: Mutex<HashMap<String, Running>>,
     /// Counts the jobs that have not ended.
@@ -75,8 +75,8 @@ fn error_of(webhook: &Webhook, cause: impl std::fmt::Display) -> io::Error {
 }
 
 impl Webhooks {
-    pub(crate) fn new(shell: &Shell, store: &Store) -> Self {
-        Self { shell: shell.clone(), store: store.clone(), running: Mutex::default(), jobs: Quota::new(usize::MAX) }
+    pub(crate) fn new(runtime: &Runtime, store: &Store) -> Self {
+        Self { runtime: runtime.clone(), store: store.clone(), running: Mutex::default(), jobs: Quota::new(usize::MAX) }
     }
 
     /// Calls just these from now on. One that is unchanged and not paused is left alone. If the store
@@ -128,7 +128,7 @@ impl Webhooks {
         let webhook = &consumer.settings;
         let (targets, named) = (webhook.targets()?, self.open(consumer)?);
         let shared = Arc::new(Shared {
-            hub: self.shell.hub().clone(),
+            hub: self.runtime.hub().clone(),
             key: webhook.secret.key(),
             headers: webhook.headers.clone(),
             queue_id: named.memo().as_text().unwrap_or_default().into(),
@@ -148,10 +148,10 @@ impl Webhooks {
     }
 
     fn spawn(&self) -> UnboundedSender<Job> {
-        let ((sender, mut jobs), shell) = (unbounded_channel::<Job>(), self.shell.clone());
-        self.shell.spawn(async move || {
+        let ((sender, mut jobs), runtime) = (unbounded_channel::<Job>(), self.runtime.clone());
+        self.runtime.spawn(async move || {
             while let Some(job) = jobs.recv().await {
-                job.run(&shell).await;
+                job.run(&runtime).await;
             }
         });
         sender
@@ -213,10 +213,10 @@ fn retire(named: &Named) {
 }
 
 impl Job {
-    async fn run(self, shell: &Shell) {
+    async fn run(self, runtime: &Runtime) {
         let Self { inbox, settings, targets, shared, _permit } = self;
         let driver =
-            |target| Box::new(Driver::new(Client::of(shell, target, Location::InProcess), shared.clone())) as _;
+            |target| Box::new(Driver::new(Client::of(runtime, target, Location::InProcess), shared.clone())) as _;
         let (subscriber, drivers) = (inbox.subscriber().clone(), targets.into_iter().map(driver).collect());
         let mut addresses =
             Addresses::new(subscriber, drivers, settings.spread, settings.call_timeout, Box::<Alarm>::default());

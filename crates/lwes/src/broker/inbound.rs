@@ -4,14 +4,14 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use bellwire_core::{Action, Batch, Channel, DropReason, Identity, Location, Refusal};
-use bellwire_net::Shell;
+use bellwire_net::Runtime;
 
 use super::subject_of;
 use crate::{Esf, Event, FORMAT, Listener, Loss};
 
 /// Publishes until the listener is stopped. What `own_senders` sent came from this broker.
 pub(super) fn run(
-    shell: &Shell,
+    runtime: &Runtime,
     mut listener: Listener,
     channel: &Channel,
     esf: Option<&Esf>,
@@ -22,7 +22,7 @@ pub(super) fn run(
     // One batch has the events of many senders, all of them guests.
     let guest = Identity { user: None, location: Location::Network(Ipv4Addr::UNSPECIFIED.into()) };
     let is_heard = |sender: SocketAddrV4| {
-        let is_admitted = shell.access().admits(Location::Network((*sender.ip()).into()), false);
+        let is_admitted = runtime.access().admits(Location::Network((*sender.ip()).into()), false);
         if !is_admitted {
             channel.count_dropped(1, DropReason::Refused, &format!("{} is not in the allowed networks", sender.ip()));
         }
@@ -37,7 +37,7 @@ pub(super) fn run(
             if event.name() != name {
                 (name, subject) = (event.name().into(), subject_of(event.name()));
             }
-            if !shell.hub().allows(&guest, Action::Publish, [subject.as_ref()]) {
+            if !runtime.hub().allows(&guest, Action::Publish, [subject.as_ref()]) {
                 channel.count_dropped(
                     1,
                     DropReason::Refused,
@@ -64,7 +64,7 @@ pub(super) fn run(
         match received {
             Ok(_) => {}
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return,
-            Err(error) => return shell.hub().fail(format!("the LWES listener cannot receive: {error}")),
+            Err(error) => return runtime.hub().fail(format!("the LWES listener cannot receive: {error}")),
         }
     }
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use bellwire_core::subject::Pattern;
 use bellwire_core::{Overflow, QueueLimits, SubscriberOptions};
-use bellwire_net::{HostPort, Service, Shell};
+use bellwire_net::{HostPort, Runtime, Service};
 
 use crate::udp::Stopper;
 use crate::{Address, Emitter, Esf, Listener};
@@ -63,8 +63,8 @@ pub struct LwesService {
 
 impl LwesService {
     /// Binds the sockets and starts the threads.
-    pub fn start(shell: &Shell, options: LwesOptions) -> io::Result<Self> {
-        let hub = shell.hub();
+    pub fn start(runtime: &Runtime, options: LwesOptions) -> io::Result<Self> {
+        let hub = runtime.hub();
         let bind = |listen| Listener::bind(&Address { interface: options.interface, ..Address::new(resolve(listen)?) });
         let listener = options.listen.as_ref().map(bind).transpose()?;
         let emitters =
@@ -93,8 +93,10 @@ impl LwesService {
             tasks.push(Box::new(move || outbound::run(&hub, inbox, emitter, &emission, form)));
         }
         if let Some(listener) = listener {
-            let shell = shell.clone();
-            tasks.push(Box::new(move || inbound::run(&shell, listener, &channel, options.esf.as_deref(), own_senders)));
+            let runtime = runtime.clone();
+            tasks.push(Box::new(move || {
+                inbound::run(&runtime, listener, &channel, options.esf.as_deref(), own_senders)
+            }));
         }
         let spawn = |task| {
             let hub = hub.clone();

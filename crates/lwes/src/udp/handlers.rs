@@ -1,6 +1,6 @@
 use std::io;
 
-use bellwire_net::Complaints;
+use bellwire_net::ThrottledLog;
 
 use super::Listener;
 use crate::codec::Event;
@@ -28,7 +28,7 @@ impl<'a> Handlers<'a> {
 
     /// Calls them until `listener` is [stopped](super::Stopper). Losses are logged.
     pub fn run(&mut self, listener: &mut Listener) -> io::Result<()> {
-        let complaints = Complaints::default();
+        let throttled_log = ThrottledLog::default();
         loop {
             let received = listener.receive(None, |heard| match heard {
                 Ok(event) => {
@@ -40,7 +40,7 @@ impl<'a> Handlers<'a> {
                         handler(&event);
                     }
                 }
-                Err(loss) => complaints.warn(format_args!("{loss}")),
+                Err(loss) => throttled_log.warn(format_args!("{loss}")),
             });
             match received {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(()),

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use bellwire_core::Location;
-use bellwire_net::{Endpoint, Link, dial};
+use bellwire_net::{Endpoint, Transport, dial};
 use serde::{Deserialize, Serialize};
 
 use super::Member;
@@ -43,7 +43,7 @@ struct Connect<L> {
 
 pub(super) struct Connection {
     pub(super) server: Url,
-    pub(super) link: Link,
+    pub(super) transport: Transport,
     pub(super) payload_bytes_max: usize,
 }
 
@@ -52,15 +52,15 @@ pub(super) async fn connect(member: &mut Member, server: Url) -> io::Result<Conn
 }
 
 async fn shake_hands(member: &mut Member, server: Url) -> io::Result<Connection> {
-    let mut link = dial(&member.shell, &Endpoint::Tcp(server.address.clone()), Location::InProcess).await?;
-    let info = next(&mut link).await?.ok_or(io::ErrorKind::InvalidData)?;
+    let mut transport = dial(&member.runtime, &Endpoint::Tcp(server.address.clone()), Location::InProcess).await?;
+    let info = next(&mut transport).await?.ok_or(io::ErrorKind::InvalidData)?;
     let has_tls = server.uses_tls(info.tls_required, info.tls_available)?;
     if has_tls {
         // Servers name each other by address, and their certificates seldom do.
         let is_named =
             member.options.servers.contains(&server) || server.address.host.parse::<std::net::IpAddr>().is_err();
         let host = if is_named { &server.address.host } else { &member.options.servers[0].address.host };
-        member.shell.access().connect_tls(&mut link, host).await?;
+        member.runtime.access().connect_tls(&mut transport, host).await?;
     }
     let connect = serde_json::to_vec(&Connect {
         verbose: false,
@@ -74,24 +74,24 @@ async fn shake_hands(member: &mut Member, server: Url) -> io::Result<Connection>
         version: env!("CARGO_PKG_VERSION"),
         login: login_fields(server.credentials.as_ref()),
     })?;
-    ClientOp::Connect(&connect).write(&mut link.output());
-    ClientOp::Ping.write(&mut link.output());
+    ClientOp::Connect(&connect).write(&mut transport.output());
+    ClientOp::Ping.write(&mut transport.output());
     // Credentials that have gone over TLS must not go to another server without it.
     let server = Url { needs_tls: has_tls, ..server };
     member.discover(&server, &info);
-    while let Some(info) = next(&mut link).await? {
+    while let Some(info) = next(&mut transport).await? {
         member.discover(&server, &info);
     }
     let payload_bytes_max = info.max_payload.and_then(|bytes| bytes.try_into().ok());
-    Ok(Connection { server, link, payload_bytes_max: payload_bytes_max.unwrap_or(usize::MAX) })
+    Ok(Connection { server, transport, payload_bytes_max: payload_bytes_max.unwrap_or(usize::MAX) })
 }
 
 /// Reads on to an `INFO`, or to a `PONG`, which gives `None`.
-async fn next(link: &mut Link) -> io::Result<Option<Info>> {
+async fn next(transport: &mut Transport) -> io::Result<Option<Info>> {
     loop {
-        let parsed = ServerOp::parse(link.input()).map_err(|_| io::Error::other("it is not a NATS server"))?;
+        let parsed = ServerOp::parse(transport.input()).map_err(|_| io::Error::other("it is not a NATS server"))?;
         let Some((operation, length)) = parsed else {
-            if !link.read().await? {
+            if !transport.read().await? {
                 return Err(io::Error::other("it closed the connection"));
             }
             continue;
@@ -104,7 +104,7 @@ async fn next(link: &mut Link) -> io::Result<Option<Info>> {
             }
             _ => None,
         };
-        link.consume(length);
+        transport.consume(length);
         if let Some(found) = found {
             return Ok(found);
         }

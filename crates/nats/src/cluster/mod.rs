@@ -15,7 +15,7 @@ use std::task::Poll;
 
 use bellwire_core::subject::Pattern;
 use bellwire_core::{Backoff, Channel, DropReason, Inbox, NodeId, QueueLimits, SubscriberOptions, Subscription};
-use bellwire_net::{Quota, Service, Shell};
+use bellwire_net::{Quota, Runtime, Service};
 use foldhash::HashMap;
 
 use crate::Url;
@@ -50,7 +50,7 @@ impl Default for ClusterOptions {
 
 /// What lasts from one connection to the next.
 struct Member {
-    shell: Shell,
+    runtime: Runtime,
     options: ClusterOptions,
     id: NodeId,
     inbox: Inbox,
@@ -71,11 +71,11 @@ pub struct ClusterService {
 
 impl ClusterService {
     /// Starts to connect, if there are servers to connect to. The broker works without them meanwhile.
-    pub fn start(shell: &Shell, options: ClusterOptions) -> std::io::Result<Option<Self>> {
+    pub fn start(runtime: &Runtime, options: ClusterOptions) -> std::io::Result<Option<Self>> {
         if options.servers.is_empty() {
             return Ok(None);
         }
-        let (hub, id) = (shell.hub(), fastrand::u64(..).to_be_bytes());
+        let (hub, id) = (runtime.hub(), fastrand::u64(..).to_be_bytes());
         // It has its own way of finding that a server has stalled, and must never be closed for good.
         let subscriber =
             SubscriberOptions { queue: options.queue, stall_timeout: None, ..SubscriberOptions::of("cluster", NAME) };
@@ -93,9 +93,9 @@ impl ClusterService {
         let former = Former { hub: hub.clone(), takes_headers: true, takes_binary: false };
         let (wanted, discovered) = Default::default();
         let member =
-            Member { shell: shell.clone(), options, id, inbox, channel, former, wanted, sids_used: 0, discovered };
+            Member { runtime: runtime.clone(), options, id, inbox, channel, former, wanted, sids_used: 0, discovered };
         let place = service.running.take();
-        shell.spawn(async move || drop((member.run().await, place)));
+        runtime.spawn(async move || drop((member.run().await, place)));
         Ok(Some(service))
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use bellwire_core::subject::{Pattern, is_brokers_own};
 use bellwire_core::{Admission, Batch, Delivery, DropReason, Event, Format, Identity, Load, Ticket, Timer};
-use bellwire_net::{Alarm, Complaints, Link};
+use bellwire_net::{Alarm, ThrottledLog, Transport};
 
 use super::Member;
 use super::envelope::{self, Origin};
@@ -36,13 +36,13 @@ struct Session<'a> {
     check_at: Instant,
     silences: u32,
     last_error: Option<String>,
-    complaints: Complaints,
+    throttled_log: ThrottledLog,
 }
 
 /// Also gives how many events are in doubt.
 pub(super) async fn run(member: &mut Member, connection: Connection) -> (End, usize) {
     let group = format!("bellwire-{:x}", u64::from_be_bytes(member.id));
-    let (pings, alarm, complaints) = Default::default();
+    let (pings, alarm, throttled_log) = Default::default();
     let check_at = Instant::now() + SILENCE;
     let mut session = Session {
         member,
@@ -56,7 +56,7 @@ pub(super) async fn run(member: &mut Member, connection: Connection) -> (End, us
         check_at,
         silences: 0,
         last_error: None,
-        complaints,
+        throttled_log,
     };
     for (pattern, &sid) in &session.member.wanted {
         session.subscribe(pattern, sid);
@@ -64,7 +64,7 @@ pub(super) async fn run(member: &mut Member, connection: Connection) -> (End, us
     let Err(end) = poll_fn(|context| session.poll_serve(context)).await;
     if end.is_none() {
         session.ping();
-        let _ = tokio::time::timeout(Link::LINGER, poll_fn(|context| session.poll_confirmed(context))).await;
+        let _ = tokio::time::timeout(Transport::LINGER, poll_fn(|context| session.poll_confirmed(context))).await;
     }
     (end.map(|cause| session.last_error.take().unwrap_or(cause)), session.sent - session.confirmed)
 }
@@ -84,7 +84,7 @@ impl Session<'_> {
 
     fn poll_confirmed(&mut self, context: &mut Context<'_>) -> Poll<Result<(), End>> {
         while self.confirmed < self.sent {
-            self.connection.link.keep_sending(context).map_err(broken)?;
+            self.connection.transport.keep_sending(context).map_err(broken)?;
             ready!(self.poll_import(context))?;
         }
         Poll::Ready(Ok(()))
@@ -95,7 +95,7 @@ impl Session<'_> {
         self.check_at = Instant::now() + SILENCE;
         if self.waiting.is_some() {
             // The server's pings are stuck behind messages, and it must not take us for dead.
-            ClientOp::Pong.write(&mut self.connection.link.output());
+            ClientOp::Pong.write(&mut self.connection.transport.output());
             return Poll::Ready(Ok(()));
         }
         self.silences += 1;
@@ -105,17 +105,17 @@ impl Session<'_> {
 
     fn ping(&mut self) {
         self.pings.push_back(self.sent);
-        ClientOp::Ping.write(&mut self.connection.link.output());
+        ClientOp::Ping.write(&mut self.connection.transport.output());
     }
 
     fn subscribe(&self, pattern: &Pattern, sid: u64) {
         let (pattern, group, sid) = (pattern.as_bytes(), self.group.as_bytes(), sid.to_string());
-        ClientOp::Subscribe { pattern, group, sid: sid.as_bytes() }.write(&mut self.connection.link.output());
+        ClientOp::Subscribe { pattern, group, sid: sid.as_bytes() }.write(&mut self.connection.transport.output());
     }
 
     /// New subscriptions go before ended ones, so that nothing falls between two that overlap.
     fn follow_demand(&mut self, context: &Context<'_>) {
-        let Poll::Ready(mut changes) = self.member.shell.hub().poll_demand(context) else { return };
+        let Poll::Ready(mut changes) = self.member.runtime.hub().poll_demand(context) else { return };
         changes.retain(|(pattern, _)| !is_brokers_own(pattern.as_bytes()) && fits_in_line(&[pattern.as_bytes()]));
         changes.sort_by_key(|&(_, is_wanted)| !is_wanted);
         for (pattern, is_wanted) in changes {
@@ -125,14 +125,14 @@ impl Session<'_> {
                 self.member.wanted.insert(pattern, self.member.sids_used);
             } else if let Some(sid) = self.member.wanted.remove(&pattern) {
                 ClientOp::Unsubscribe { sid: sid.to_string().as_bytes(), after: 0 }
-                    .write(&mut self.connection.link.output());
+                    .write(&mut self.connection.transport.output());
             }
         }
     }
 
     /// Ready after it has written some events.
     fn poll_export(&mut self, context: &mut Context<'_>) -> Poll<Result<(), End>> {
-        ready!(self.connection.link.poll_send(context, &mut &[][..])).map_err(broken)?;
+        ready!(self.connection.transport.poll_send(context, &mut &[][..])).map_err(broken)?;
         let taken = self.member.inbox.poll_take(context, PARCEL).map_err(|_| None)?;
         // After taking, so that a request's inbox is subscribed to before the request goes.
         self.follow_demand(context);
@@ -142,14 +142,14 @@ impl Session<'_> {
         if self.sent > self.confirmed && self.pings.is_empty() {
             self.ping();
         }
-        self.connection.link.keep_sending(context).map_err(broken)?;
+        self.connection.transport.keep_sending(context).map_err(broken)?;
         taken.map(Ok)
     }
 
     fn write_parcel(&mut self) {
         let (mut count, mut refusal) = (0, None);
-        let (mut output, mut scratch) = (self.connection.link.output(), Default::default());
-        let has_routes = self.member.shell.hub().has_routes();
+        let (mut output, mut scratch) = (self.connection.transport.output(), Default::default());
+        let has_routes = self.member.runtime.hub().has_routes();
         for delivery in self.member.inbox.parcel().iter() {
             let event = delivery.event();
             let stays = delivery.is_repeat() || is_brokers_own(event.subject) || event.via.contains(&self.member.id);
@@ -210,13 +210,13 @@ impl Session<'_> {
             let _ = ready!(Pin::new(ticket).poll(context));
             self.waiting = None;
         }
-        if !ready!(self.connection.link.poll_read(context)).map_err(broken)? {
+        if !ready!(self.connection.transport.poll_read(context)).map_err(broken)? {
             return Poll::Ready(Err(Some("it closed the connection".into())));
         }
         self.silences = 0;
         let (mut batch, mut length) = (Batch::default(), 0);
         let handled = self.handle_input(&mut batch, &mut length);
-        self.connection.link.consume(length);
+        self.connection.transport.consume(length);
         let events = batch.len();
         match (events > 0).then(|| self.member.channel.publish(&Identity::default(), batch)) {
             Some(Ok(Admission::Waiting(ticket))) => self.waiting = Some(ticket),
@@ -227,14 +227,14 @@ impl Session<'_> {
     }
 
     fn handle_input(&mut self, batch: &mut Batch, handled: &mut usize) -> Result<(), End> {
-        let (link, mut scratch) = (&self.connection.link, Vec::new());
+        let (transport, mut scratch) = (&self.connection.transport, Vec::new());
         let not_nats = |violation| Some(format!("it is not a NATS server: {violation}"));
-        while let Some((operation, length)) = ServerOp::parse(&link.input()[*handled..]).map_err(not_nats)? {
+        while let Some((operation, length)) = ServerOp::parse(&transport.input()[*handled..]).map_err(not_nats)? {
             match operation {
                 ServerOp::Message(frame, _) if is_brokers_own(frame.subject) => {}
                 ServerOp::Message(frame, _) => {
                     if batch.is_empty() {
-                        *batch = Batch::with_capacity(link.input().len() / length, link.input().len());
+                        *batch = Batch::with_capacity(transport.input().len() / length, transport.input().len());
                     }
                     let sent = Event {
                         // An answer there could never reach the asker, and would be a command in the answerer's name.
@@ -247,7 +247,7 @@ impl Session<'_> {
                         self.member.channel.count_dropped(1, DropReason::Refused, &error.to_string());
                     }
                 }
-                ServerOp::Ping => ClientOp::Pong.write(&mut link.output()),
+                ServerOp::Ping => ClientOp::Pong.write(&mut transport.output()),
                 ServerOp::Pong => {
                     (self.confirmed, self.last_error) = (self.pings.pop_front().unwrap_or(self.confirmed), None)
                 }
@@ -263,7 +263,7 @@ impl Session<'_> {
                     let said = format!("the cluster said: {}", text.escape_ascii());
                     match text.starts_with(b"Permissions Violation for Publish") {
                         true => self.member.channel.count_dropped(1, DropReason::Refused, &said),
-                        false => self.complaints.warn(format_args!("{said}")),
+                        false => self.throttled_log.warn(format_args!("{said}")),
                     }
                     self.last_error = Some(said);
                 }

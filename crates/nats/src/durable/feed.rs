@@ -5,7 +5,7 @@ use std::io::Write;
 use std::task::{Context, Poll};
 
 use bellwire_core::{Delivery, DropReason, Inbox, Load, Timer};
-use bellwire_net::{Alarm, Shell};
+use bellwire_net::{Alarm, Runtime};
 use bellwire_store::Named;
 use foldhash::HashMap;
 
@@ -43,12 +43,12 @@ struct Attachment {
 
 struct Leaving {
     named: Named,
-    shell: Shell,
+    runtime: Runtime,
 }
 
 impl Drop for Leaving {
     fn drop(&mut self) {
-        restart_timeout(&self.shell, &self.named);
+        restart_timeout(&self.runtime, &self.named);
     }
 }
 
@@ -66,7 +66,7 @@ impl Feed {
             inbox: take_over(&named),
             alarm: Alarm::default(),
             ids: HashMap::default(),
-            leaving: Leaving { named, shell: server.shell.clone() },
+            leaving: Leaving { named, runtime: server.runtime.clone() },
             is_standing_by: false,
         });
         Self { sid: sid.into(), name, attachment, sent: 0, messages_max: u64::MAX }

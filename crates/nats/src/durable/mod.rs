@@ -9,8 +9,8 @@ mod standby;
 use std::time::Duration;
 
 use bellwire_core::value::Value;
-use bellwire_core::{Identity, Load, Verdict, Window, await_return};
-use bellwire_net::{Alarm, Shell};
+use bellwire_core::{Ack, Identity, Load, Window, await_return};
+use bellwire_net::{Alarm, Runtime};
 use bellwire_store::{Named, Store};
 
 use crate::service::Server;
@@ -49,38 +49,36 @@ const WINDOW_MAX: usize = 16_384;
 const WINDOW_BYTES: usize = 8 << 20;
 const ACK_WAIT_DEFAULT_MS: u64 = 30_000;
 
-/// Each verdict's body. They are JetStream's words, so that clients' own methods work.
-const VERDICTS: [(Verdict, &str); 4] = [
-    (Verdict::HandledThrough, "+ALL"),
-    (Verdict::Working, "+WPI"),
-    (Verdict::Again, "-NAK"),
-    (Verdict::Never, "+TERM"),
-];
+/// Each ack's body. They are JetStream's words, so that clients' own methods work.
+const ACK_WORDS: [(Ack, &str); 4] =
+    [(Ack::HandledThrough, "+ALL"), (Ack::Working, "+WPI"), (Ack::Again, "-NAK"), (Ack::Never, "+TERM")];
 
-/// The reply that gives `verdict`.
-pub fn body_of(verdict: Verdict) -> &'static str {
-    VERDICTS.iter().find_map(|&(known, body)| (known == verdict).then_some(body)).unwrap_or_default()
+/// The reply that gives `ack`.
+pub fn body_of(ack: Ack) -> &'static str {
+    ACK_WORDS.iter().find_map(|&(known, body)| (known == ack).then_some(body)).unwrap_or_default()
 }
 
 /// Acts on a message to [`ACK_PREFIX`] followed by `rest`. `last` is whom the one before was for,
 /// and then whom this one is. Returns whether the message was awaiting that.
 pub(crate) fn acknowledge(server: &Server, who: &Identity, rest: &[u8], body: &[u8], last: &mut Option<Named>) -> bool {
     let Some((name, number)) = str::from_utf8(rest).ok().and_then(|rest| rest.rsplit_once('.')) else { return false };
-    let verdict =
-        VERDICTS.iter().find(|(_, word)| body.starts_with(word.as_bytes())).map_or(Verdict::Handled, |known| known.0);
-    let judge = |named: &Named| number.parse().is_ok_and(|number| named.subscriber().judge(number, verdict));
-    last.as_ref().is_some_and(|named| named.profile().name == name && judge(named))
-        || server
-            .store
-            .find(KIND, name)
-            .filter(|named| may_use(server, who, named) && judge(named))
-            .map(|named| *last = Some(named))
-            .is_some()
+    let ack =
+        ACK_WORDS.iter().find(|(_, word)| body.starts_with(word.as_bytes())).map_or(Ack::Handled, |known| known.0);
+    let settle = |named: &Named| number.parse().is_ok_and(|number| named.subscriber().acknowledge(number, ack));
+    if last.as_ref().is_some_and(|named| named.profile().name == name && settle(named)) {
+        return true;
+    }
+    let Some(named) = server.store.find(KIND, name).filter(|named| may_use(server, who, named)) else { return false };
+    let was_awaited = settle(&named);
+    if was_awaited {
+        *last = Some(named);
+    }
+    was_awaited
 }
 
 /// One that a user has made is that user's, and one made without a login is for whoever has none.
 fn may_use(server: &Server, who: &Identity, named: &Named) -> bool {
-    server.shell.hub().may_act_for(who, &named.profile().identity)
+    server.runtime.hub().may_act_for(who, &named.profile().identity)
 }
 
 pub(crate) fn is_anothers(server: &Server, who: &Identity, name: &[u8]) -> bool {
@@ -117,17 +115,17 @@ impl Pace {
 }
 
 /// Starts the timeouts of the subscribers that were found on disk.
-pub(crate) fn resume(shell: &Shell, store: &Store) {
+pub(crate) fn resume(runtime: &Runtime, store: &Store) {
     for named in &store.all(KIND) {
-        restart_timeout(shell, named);
+        restart_timeout(runtime, named);
     }
 }
 
 /// Does nothing while a client is attached.
-fn restart_timeout(shell: &Shell, named: &Named) {
+fn restart_timeout(runtime: &Runtime, named: &Named) {
     let timeout = Duration::from_millis(Pace::of(&named.memo()).timeout_ms);
     if let Some(inbox) = named.subscriber().stand_in().filter(|_| !timeout.is_zero()) {
-        shell.spawn(async move || await_return(inbox, timeout, &mut Alarm::default()).await);
+        runtime.spawn(async move || await_return(inbox, timeout, &mut Alarm::default()).await);
     }
 }
 

@@ -128,7 +128,7 @@ fn open(server: &Server, who: &Identity, name: &str, request: &Value) -> Result<
     };
     let note = request.field("note").cloned().map(|note| ("note", note)).or_else(|| note_of(&named));
     named.set_memo(Value::fields(pace.fields().into_iter().chain(note)));
-    restart_timeout(&server.shell, &named);
+    restart_timeout(&server.runtime, &named);
     Ok((named, created))
 }
 

@@ -59,7 +59,7 @@ impl Inbound {
             pedantic: true,
             batch: Batch::default(),
             waiting: VecDeque::new(),
-            waiting_charge: server.shell.inbound().charge(0),
+            waiting_charge: server.runtime.inbound().charge(0),
             confirmations: Confirmations::default(),
             claims: Claims::new(server.clone()),
             pings_in_batch: 0,
@@ -85,8 +85,8 @@ impl Inbound {
     }
 
     pub(crate) fn is_paused(&self) -> bool {
-        let bytes_max = || WAITING_BYTES_MAX.min(self.server.shell.inbound().allowance());
-        let unconfirmed_max = || if self.server.shell.hub().budget().is_tight() { 0 } else { WAITING_BYTES_MAX };
+        let bytes_max = || WAITING_BYTES_MAX.min(self.server.runtime.inbound().allowance());
+        let unconfirmed_max = || if self.server.runtime.hub().budget().is_tight() { 0 } else { WAITING_BYTES_MAX };
         self.refused
             || !self.waiting.is_empty() && self.waiting_charge.bytes() >= bytes_max()
             || !self.confirmations.is_empty() && self.confirmations.bytes() >= unconfirmed_max()
@@ -173,7 +173,9 @@ impl Inbound {
         }
         let name = &self.subscriber.options().name;
         let misused = |header| {
-            self.server.complaints.warn(format_args!("{name}: ignored a {header} header that is missing or not valid"))
+            self.server
+                .throttled_log
+                .warn(format_args!("{name}: ignored a {header} header that is missing or not valid"))
         };
         match self.server.store.publish(&self.channel, &self.identity, batch, misused) {
             Ok(Published { admission, originals }) => {

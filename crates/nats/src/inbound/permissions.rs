@@ -12,7 +12,7 @@ impl Inbound {
     /// The core would refuse a whole batch for one message, so each is checked here first. The error is the line to send.
     #[inline]
     pub(super) fn check_publish(&self, frame: &Frame<'_>) -> Result<(), String> {
-        let hub = self.server.shell.hub();
+        let hub = self.server.runtime.hub();
         if self.batch.last_subject() != Some(frame.subject)
             && hub.check(&self.identity, Action::Publish, frame.subject).is_err()
         {
@@ -25,13 +25,13 @@ impl Inbound {
     }
 
     pub(super) fn may_filter(&self) -> bool {
-        self.server.shell.hub().check(&self.identity, Action::Publish, filters::REQUEST_SUBJECT.as_bytes()).is_ok()
+        self.server.runtime.hub().check(&self.identity, Action::Publish, filters::REQUEST_SUBJECT.as_bytes()).is_ok()
     }
 
     /// Whether it may receive from the durable subscriber `name`.
     pub(super) fn may_attach(&self, name: &[u8]) -> bool {
         let subject = [QUEUE_PREFIX.as_bytes(), name].concat();
-        self.server.shell.hub().check(&self.identity, Action::Subscribe, &subject).is_ok()
+        self.server.runtime.hub().check(&self.identity, Action::Subscribe, &subject).is_ok()
             && !durable::is_anothers(&self.server, &self.identity, name)
     }
 

@@ -46,7 +46,7 @@ impl Inbound {
         } else if subject == DEFINITIONS_SUBJECT.as_bytes() {
             self.unless_congested(|| Ok(Answer::new(json!({ "adl": self.server.definitions }))))
         } else if subject == STATUS_SUBJECT.as_bytes() {
-            self.unless_congested(|| Ok(Answer::new(self.server.shell.status())))
+            self.unless_congested(|| Ok(Answer::new(self.server.runtime.status())))
         } else if subject == filters::REQUEST_SUBJECT.as_bytes() {
             Ok(Answer::new(filters::answer(body)))
         } else {

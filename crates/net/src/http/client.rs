@@ -1,3 +1,5 @@
+//! The HTTP client that webhooks, XML-RPC and SOAP callbacks share.
+
 use std::fmt;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -10,7 +12,7 @@ use tokio::task::{JoinHandle, spawn_local};
 
 use super::connection::{Connection, Request};
 use super::{Target, describe, read_body};
-use crate::{Endpoint, Shell, dial};
+use crate::{Endpoint, Runtime, dial};
 
 /// Answers to a broker's calls are acknowledgements and faults.
 const ANSWER_BYTES_MAX: usize = 1 << 20;
@@ -19,9 +21,9 @@ const RETRY_AFTER_MAX: Duration = Duration::from_secs(3600);
 const USER_AGENT: &str = concat!("Bellwire/", env!("CARGO_PKG_VERSION"));
 
 /// Posts to one URL for the client that named it. It keeps its connection, and follows no redirect.
-/// It belongs to a task on one of the shell's workers.
+/// It belongs to a task on one of the runtime's workers.
 pub struct Client {
-    shell: Shell,
+    runtime: Runtime,
     owner: Location,
     target: Target,
     /// It is taken out during a call, so that a call that is abandoned closes it.
@@ -47,13 +49,13 @@ pub struct Answer<'a> {
 
 impl Client {
     /// The address is judged as named by a client at `owner`. The error says what is wrong with `url`.
-    pub fn new(shell: &Shell, url: &str, owner: Location) -> Result<Self, String> {
-        Ok(Self::of(shell, url.parse()?, owner))
+    pub fn new(runtime: &Runtime, url: &str, owner: Location) -> Result<Self, String> {
+        Ok(Self::of(runtime, url.parse()?, owner))
     }
 
     /// The same for a URL that has been parsed.
-    pub fn of(shell: &Shell, target: Target, owner: Location) -> Self {
-        Self { shell: shell.clone(), owner, target, kept: None, retry_after: None }
+    pub fn of(runtime: &Runtime, target: Target, owner: Location) -> Self {
+        Self { runtime: runtime.clone(), owner, target, kept: None, retry_after: None }
     }
 
     /// Says what is wrong with `url`, if anything.
@@ -114,7 +116,7 @@ impl Client {
                 // It has the request, so only the caller may decide to repeat that.
                 Err(error) if connection.has_input() => return Err(describe(&error)),
                 // A server may close an idle connection just as it is used again (RFC 9112, 9.3.1).
-                Err(_) => self.shell.access().complaints.warn(format_args!(
+                Err(_) => self.runtime.access().throttled_log.warn(format_args!(
                     "{} closed a kept connection without answering, so the call is repeated on a new one",
                     self.endpoint()
                 )),
@@ -128,11 +130,11 @@ impl Client {
     async fn connect(&self) -> Result<Connection, String> {
         let endpoint = self.endpoint();
         let failed = |error| format!("cannot connect to {endpoint}: {error}");
-        let mut link = dial(&self.shell, endpoint, self.owner).await.map_err(failed)?;
+        let mut transport = dial(&self.runtime, endpoint, self.owner).await.map_err(failed)?;
         if let (true, Some(address)) = (self.target.is_secure, endpoint.as_tcp()) {
-            self.shell.access().connect_tls(&mut link, &address.host).await.map_err(failed)?;
+            self.runtime.access().connect_tls(&mut transport, &address.host).await.map_err(failed)?;
         }
-        Connection::new(link).await.map_err(|error| describe(&error))
+        Connection::new(transport).await.map_err(|error| describe(&error))
     }
 }
 
@@ -159,7 +161,7 @@ impl Answer<'_> {
     /// Reads the body into `bytes`. If it is cut, slow or over 1 MiB, the error says so, and `bytes` has its start.
     pub async fn read(mut self, bytes: &mut Vec<u8>) -> Result<(), String> {
         let (mut connection, body) = self.connection.take().zip(self.body.take()).expect("it is read only once");
-        let reading = read_body(body, bytes, ANSWER_BYTES_MAX, self.client.shell.inbound());
+        let reading = read_body(body, bytes, ANSWER_BYTES_MAX, self.client.runtime.inbound());
         connection.run(reading).await.map_err(|(_, why)| why)?;
         self.connection = Some(connection);
         Ok(())

@@ -15,7 +15,7 @@ use hyper::rt::{Read, ReadBufCursor, Write};
 use tokio::time::timeout;
 
 use super::BUFFER_BYTES;
-use crate::Link;
+use crate::Transport;
 
 const HEADERS_MAX: usize = 500;
 /// Firewalls forget idle connections without telling either end.
@@ -30,7 +30,7 @@ pub(super) type Request = hyper::Request<Full<Bytes>>;
 pub(super) struct Connection {
     sender: SendRequest<Full<Bytes>>,
     /// It does the reading and writing, until the connection closes.
-    driver: Option<Box<http1::Connection<Transport, Full<Bytes>>>>,
+    driver: Option<Box<http1::Connection<WatchedIo, Full<Bytes>>>>,
     progress: Rc<Progress>,
     last_used: Instant,
 }
@@ -43,13 +43,13 @@ struct Progress {
     is_sending: Cell<bool>,
 }
 
-struct Transport {
-    link: Link,
+struct WatchedIo {
+    transport: Transport,
     progress: Rc<Progress>,
 }
 
 impl Connection {
-    pub(super) async fn new(link: Link) -> hyper::Result<Self> {
+    pub(super) async fn new(transport: Transport) -> hyper::Result<Self> {
         let progress = Rc::<Progress>::default();
         let mut builder = Builder::new();
         builder.title_case_headers(true).max_buf_size(BUFFER_BYTES).max_headers(HEADERS_MAX);
@@ -58,7 +58,7 @@ impl Connection {
             .allow_obsolete_multiline_headers_in_responses(true)
             .allow_spaces_after_header_name_in_responses(true)
             .ignore_invalid_headers_in_responses(true);
-        let (sender, driver) = builder.handshake(Transport { link, progress: progress.clone() }).await?;
+        let (sender, driver) = builder.handshake(WatchedIo { transport, progress: progress.clone() }).await?;
         Ok(Self { sender, driver: Some(driver.into()), progress, last_used: Instant::now() })
     }
 
@@ -119,33 +119,33 @@ impl Connection {
     }
 }
 
-impl Read for Transport {
+impl Read for WatchedIo {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        if self.link.input().is_empty() && !std::task::ready!(self.link.poll_read(context))? {
+        if self.transport.input().is_empty() && !std::task::ready!(self.transport.poll_read(context))? {
             return Poll::Ready(Ok(()));
         }
         self.progress.has_input.set(true);
-        Read::poll_read(Pin::new(&mut self.link), context, buffer)
+        Read::poll_read(Pin::new(&mut self.transport), context, buffer)
     }
 }
 
-impl Write for Transport {
+impl Write for WatchedIo {
     /// A server that stops reading has often answered already, so a failed write is left for the read to notice.
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.link).poll_write(context, bytes);
+        let written = Pin::new(&mut self.transport).poll_write(context, bytes);
         self.progress.is_sending.set(written.is_pending());
         written.map(|written| Ok(written.unwrap_or(bytes.len())))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.link).poll_flush(context)
+        Pin::new(&mut self.transport).poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.link).poll_shutdown(context)
+        Pin::new(&mut self.transport).poll_shutdown(context)
     }
 }

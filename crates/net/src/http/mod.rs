@@ -1,4 +1,4 @@
-//! HTTP/1.1 on the shell's connections.
+//! HTTP/1.1 on the runtime's connections.
 
 mod client;
 mod connection;
@@ -20,7 +20,7 @@ pub use hyper::{StatusCode, header};
 pub use server::{Body, Request, Response, Unread, acceptor, no_content, refusal, response};
 pub use target::Target;
 
-use crate::Link;
+use crate::Transport;
 
 /// How long a peer may take over a request's head. A body has as long, and a second more for each [`SLOWEST_RATE`] that has come.
 const SILENCE_MAX: Duration = Duration::from_secs(20);
@@ -28,14 +28,14 @@ const SLOWEST_RATE: usize = 8 << 10;
 /// The most that is read or written at once, and so the largest head.
 const BUFFER_BYTES: usize = 64 << 10;
 
-impl hyper::rt::Read for Link {
+impl hyper::rt::Read for Transport {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         mut buffer: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
         if self.input().is_empty() {
-            ready!(Link::poll_read(&mut self, context))?;
+            ready!(Transport::poll_read(&mut self, context))?;
         }
         let bytes = self.input().len().min(buffer.remaining());
         buffer.put_slice(&self.input()[..bytes]);
@@ -44,7 +44,7 @@ impl hyper::rt::Read for Link {
     }
 }
 
-impl hyper::rt::Write for Link {
+impl hyper::rt::Write for Transport {
     fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let mut rest = bytes;
         match self.poll_send(context, &mut rest)? {
@@ -57,7 +57,7 @@ impl hyper::rt::Write for Link {
         Poll::Ready(Ok(()))
     }
 
-    /// That is left to [`Link::close`].
+    /// That is left to [`Transport::close`].
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }

@@ -1,3 +1,5 @@
+//! Serves HTTP on an accepted connection.
+
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -14,7 +16,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioTimer;
 
 use super::{BUFFER_BYTES, SILENCE_MAX, read_body, too_large};
-use crate::{Accepted, Acceptor, Link, Shell};
+use crate::{Accepted, Acceptor, Runtime, Transport};
 
 /// A request, whose body is read only if the handler wants it.
 pub type Request = hyper::Request<Unread>;
@@ -120,11 +122,11 @@ fn check_head(request: &mut hyper::Request<Incoming>) -> Result<(), (u16, &'stat
 
 /// Serves connections. `handler` makes each one's handler, given who its client is known to be.
 pub fn acceptor<H: AsyncFn(Request) -> Response + 'static>(
-    shell: &Shell,
+    runtime: &Runtime,
     handler: impl Fn(Identity) -> H + Send + Sync + 'static,
 ) -> Acceptor {
-    let (handler, inbound) = (Arc::new(handler), shell.inbound().clone());
-    Acceptor::new(shell, BUSY, move |Accepted { mut link, client, user, stopped, .. }| {
+    let (handler, inbound) = (Arc::new(handler), runtime.inbound().clone());
+    Acceptor::new(runtime, BUSY, move |Accepted { mut transport, client, user, stopped, .. }| {
         let (handle, inbound) = (handler(Identity { user, location: client }), inbound.clone());
         async move {
             let answer = async |mut request: hyper::Request<Incoming>| {
@@ -139,7 +141,7 @@ pub fn acceptor<H: AsyncFn(Request) -> Response + 'static>(
             builder.max_header_size(BUFFER_BYTES);
             // Old clients compare header names by case, and some close their half once they have asked.
             builder.title_case_headers(true).half_close(true);
-            let mut connection = builder.serve_connection(&mut link, service_fn(answer));
+            let mut connection = builder.serve_connection(&mut transport, service_fn(answer));
             let mut stopped = Some(stopped);
             let _ = poll_fn(|context| {
                 if stopped.take_if(|stopped| stopped.as_mut().poll(context).is_ready()).is_some() {
@@ -149,7 +151,7 @@ pub fn acceptor<H: AsyncFn(Request) -> Response + 'static>(
             })
             .await;
             drop(connection);
-            link.close(Link::LINGER).await;
+            transport.close(Transport::LINGER).await;
         }
     })
 }

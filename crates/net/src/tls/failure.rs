@@ -8,7 +8,7 @@ use rustls::pki_types::UnixTime;
 use rustls::{AlertDescription, CertificateError, Error, InvalidMessage};
 use x509_cert::der::DateTime;
 
-use super::remedy::{issue, shell_word, sign_again};
+use super::remedy::{issue, runtime_word, sign_again};
 use super::{Role, TlsOptions};
 
 /// The most that is repeated of the names in a peer's certificate.
@@ -60,7 +60,7 @@ impl Failure {
             (CertificateError::UnknownIssuer | CertificateError::BadSignature, Some(file)) => format!(
                 "`openssl x509 -in issuer.pem >> {}` trusts its authority, or itself if it is self-signed, \
                  and the {peer} must send any intermediate certificates",
-                shell_word(file)
+                runtime_word(file)
             ),
             (CertificateError::UnknownIssuer | CertificateError::BadSignature, None) => {
                 "only the system's authorities are trusted: name its authority's certificate, or itself if it is \
@@ -82,7 +82,7 @@ impl Failure {
         let (chain, key) =
             identity.map_or(("chain.pem".as_ref(), "key.pem".as_ref()), |(chain, key)| (&**chain, &**key));
         let ours = identity.map_or("tls.certificate".into(), |(chain, _)| chain.display().to_string());
-        let show = |what| format!("`openssl x509 -noout {what} -in {}`", shell_word(chain));
+        let show = |what| format!("`openssl x509 -noout {what} -in {}`", runtime_word(chain));
         let cause = match alert {
             AlertDescription::CertificateRequired => {
                 let remedy = "give one with --certificate and --key, or tls.certificate and tls.key";

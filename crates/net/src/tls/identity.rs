@@ -8,7 +8,7 @@ use rustls::sign::CertifiedKey;
 
 use super::certificate::Certificate;
 use super::pem::{read_certificates, read_key, unusable};
-use super::remedy::{convert, issue, shell_word, sign_again};
+use super::remedy::{convert, issue, runtime_word, sign_again};
 use super::{failure, provider};
 
 /// Checks that the key fits. rustls's own check cannot read a version 1 certificate, which it can serve all the same.
@@ -28,7 +28,7 @@ pub(super) fn load(chain_path: &Path, key_path: &Path) -> io::Result<CertifiedKe
         Some(index) => {
             let sort = format!(
                 "openssl pkcs12 -export -in {{in}} -inkey {} -passout pass: | openssl pkcs12 -passin pass: -nokeys -out {{out}}",
-                shell_word(key_path)
+                runtime_word(key_path)
             );
             let cause = format!("the certificate for the key must come first, and is number {}", index + 1);
             Err(unusable(chain_path, format_args!("{cause}; {}", convert(&sort, chain_path))))

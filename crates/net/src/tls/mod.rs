@@ -1,6 +1,7 @@
 //! Certificates, and starting TLS on a connection.
 
 mod certificate;
+pub(crate) mod cipher;
 mod failure;
 mod identity;
 mod pem;
@@ -24,7 +25,7 @@ use rustls::{ClientConfig, ClientConnection, Connection, ServerConfig, ServerCon
 pub(crate) use failure::Failure;
 use trust::{ClientVerifier, Trust};
 
-use crate::{Access, Link};
+use crate::{Access, Transport};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -153,25 +154,28 @@ pub(crate) struct ClientCertificates {
     verified_by: Arc<dyn ClientCertVerifier>,
 }
 
-async fn shake_hands(link: &mut Link, connection: Result<impl Into<Connection>, rustls::Error>) -> io::Result<()> {
+async fn shake_hands(
+    transport: &mut Transport,
+    connection: Result<impl Into<Connection>, rustls::Error>,
+) -> io::Result<()> {
     let connection = connection.map_err(io::Error::other)?.into();
     let handshake = async {
-        poll_fn(|context| link.poll_send(context, &mut &[][..])).await?;
-        link.encrypt(connection)?;
-        poll_fn(|context| link.poll_handshake(context)).await
+        poll_fn(|context| transport.poll_send(context, &mut &[][..])).await?;
+        transport.encrypt(connection)?;
+        poll_fn(|context| transport.poll_handshake(context)).await
     };
     tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await?
 }
 
 impl Access {
     /// Starts TLS as the server. It gives the user that the client's certificate proves, if any.
-    pub async fn accept_tls(&self, link: &mut Link) -> io::Result<Option<Arc<str>>> {
+    pub async fn accept_tls(&self, transport: &mut Transport) -> io::Result<Option<Arc<str>>> {
         let rules = self.rules();
         let connection = ServerConnection::new(rules.tls.server.clone().ok_or(io::ErrorKind::Unsupported)?);
-        shake_hands(link, connection).await.map_err(|error| Failure::explain(error, &rules.options.tls, None))?;
-        let chain = link.peer_certificates();
+        shake_hands(transport, connection).await.map_err(|error| Failure::explain(error, &rules.options.tls, None))?;
+        let chain = transport.peer_certificates();
         let shown = chain.first().cloned();
-        crate::current::note_client_certificates(ClientCertificates {
+        crate::transport::current::note_client_certificates(ClientCertificates {
             chain,
             verified_by: rules.tls.client_verifier.clone(),
         });
@@ -195,10 +199,10 @@ impl Access {
     }
 
     /// Starts TLS as a client of `host`.
-    pub async fn connect_tls(&self, link: &mut Link, host: &str) -> io::Result<()> {
+    pub async fn connect_tls(&self, transport: &mut Transport, host: &str) -> io::Result<()> {
         let rules = self.rules();
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         let connection = rules.tls.client().and_then(|config| ClientConnection::new(config, name));
-        shake_hands(link, connection).await.map_err(|error| rules.options.tls.explain(host, error))
+        shake_hands(transport, connection).await.map_err(|error| rules.options.tls.explain(host, error))
     }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::remedy::{convert, shell_word};
+use super::remedy::{convert, runtime_word};
 
 /// The object identifier of PKCS #7 signed data, in DER.
 const PKCS7_OID: &[u8] = b"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x07\x02";
@@ -23,7 +23,7 @@ pub(super) fn unusable(path: &Path, cause: impl Display) -> io::Error {
 pub(super) fn read_certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
     let bytes = read(path)?;
     let damaged = |number: usize| {
-        let show = format!("openssl storeutl -noout -certs {}", shell_word(path));
+        let show = format!("openssl storeutl -noout -certs {}", runtime_word(path));
         unusable(
             path,
             format_args!(
@@ -89,7 +89,7 @@ fn why_no_key(bytes: &[u8], path: &Path) -> String {
     let (form, command) = if contains(bytes, b"BEGIN ENCRYPTED PRIVATE KEY") || contains(bytes, b"4,ENCRYPTED") {
         ("encrypted with a pass phrase", "openssl pkey -in {in} -out {out}")
     } else if contains(bytes, b"PRIVATE KEY-----") {
-        let check = format!("openssl pkey -noout -check -in {}", shell_word(path));
+        let check = format!("openssl pkey -noout -check -in {}", runtime_word(path));
         return format!(
             "its key is damaged, or is not RSA, ECDSA or Ed25519 in OpenSSL's form; check it with `{check}`"
         );

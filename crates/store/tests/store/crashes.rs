@@ -48,7 +48,8 @@ impl Receiver {
             messages.last_mut().unwrap().push(number);
         }
         inbox.sent(usize::MAX);
-        messages.retain(|copies| (all || random.u8(..50) > 0) && inbox.subscriber().judge(copies[0], Verdict::Handled));
+        messages
+            .retain(|copies| (all || random.u8(..50) > 0) && inbox.subscriber().acknowledge(copies[0], Ack::Handled));
         messages.concat()
     }
 }

@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 
 use bellwire_core::value::Value;
 use bellwire_core::{
-    Admission, Batch, Channel, DropReason, Event, Hub, HubOptions, Identity, Inbox, Load, Overflow, QueueLimits,
-    Refusal, StorageError, Verdict, Window,
+    Ack, Admission, Batch, Channel, DropReason, Event, Hub, HubOptions, Identity, Inbox, Load, Overflow, QueueLimits,
+    Refusal, StorageError, Window,
 };
 use bellwire_store::{Disk, Interest, Named, OpenError, Profile, Store, StoreOptions};
 use faulty_disk::FaultyDisk;

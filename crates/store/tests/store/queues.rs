@@ -29,8 +29,10 @@ fn the_next_inbox_gets_what_the_last_left_unacknowledged() {
         rig.publish("a", numbers(1..7));
         let mut first = named.subscriber().attach(None);
         assert_eq!(take_exactly(&mut first, 5)[4], (5, "5".into()));
-        assert!(named.subscriber().judge(2, Verdict::HandledThrough) && named.subscriber().judge(4, Verdict::Handled));
-        assert!(!named.subscriber().judge(4, Verdict::Handled) && !named.subscriber().judge(6, Verdict::Handled));
+        assert!(
+            named.subscriber().acknowledge(2, Ack::HandledThrough) && named.subscriber().acknowledge(4, Ack::Handled)
+        );
+        assert!(!named.subscriber().acknowledge(4, Ack::Handled) && !named.subscriber().acknowledge(6, Ack::Handled));
         let mut second = named.subscriber().attach(None);
         assert_eq!(block_on(poll_fn(|context| first.poll_take(context, EVERYTHING))), Err(DropReason::Replaced));
         drop(first);
@@ -75,11 +77,11 @@ fn much_later(clock: &mut Instant) -> Instant {
     *clock
 }
 
-/// Takes what comes, answers it with `verdict`, and lets time pass, until `is_done`. Returns what was handled.
+/// Takes what comes, answers it with `ack`, and lets time pass, until `is_done`. Returns what was handled.
 fn receive_until(
     inbox: &mut Inbox,
     clock: &mut Instant,
-    mut verdict: impl FnMut(&str) -> Verdict,
+    mut ack: impl FnMut(&str) -> Ack,
     is_done: impl Fn(&[String]) -> bool,
 ) -> Vec<String> {
     let (mut handled, mut context) = (Vec::new(), std::task::Context::from_waker(std::task::Waker::noop()));
@@ -90,9 +92,9 @@ fn receive_until(
                 inbox.parcel().iter().map(|delivery| (delivery.number(), text(delivery.event().body))).collect();
             inbox.sent(usize::MAX);
             for (number, body) in parcel {
-                let verdict = verdict(&body);
-                assert!(inbox.subscriber().judge(number, verdict));
-                handled.extend((verdict == Verdict::Handled).then_some(body));
+                let ack = ack(&body);
+                assert!(inbox.subscriber().acknowledge(number, ack));
+                handled.extend((ack == Ack::Handled).then_some(body));
             }
         }
         is_done(&handled)
@@ -100,8 +102,8 @@ fn receive_until(
     handled
 }
 
-fn refusing_bad(body: &str) -> Verdict {
-    if body.starts_with("bad") { Verdict::Again } else { Verdict::Handled }
+fn refusing_bad(body: &str) -> Ack {
+    if body.starts_with("bad") { Ack::Again } else { Ack::Handled }
 }
 
 #[test]
@@ -118,11 +120,11 @@ fn a_window_holds_back_and_an_event_that_is_always_passed_over_is_set_aside() {
         }
         for next in 2..12 {
             assert_eq!(bodies(take(&mut inbox, EVERYTHING)), ["1".into(), next.to_string()]);
-            named.subscriber().judge(next, Verdict::Handled);
+            named.subscriber().acknowledge(next, Ack::Handled);
             inbox.resend_overdue(much_later(&mut clock));
         }
         assert_eq!(bodies(take(&mut inbox, EVERYTHING)), ["12", "13"]);
-        let mut rest = receive_until(&mut inbox, &mut clock, |_| Verdict::Handled, |handled| handled.len() == 19);
+        let mut rest = receive_until(&mut inbox, &mut clock, |_| Ack::Handled, |handled| handled.len() == 19);
         rest.remove(rest.iter().position(|body| body == "1").unwrap());
         assert_eq!((rest, named.subscriber().stats().dropped.total()), (numbers(12..30), 0));
         assert_balanced(&named);
@@ -140,7 +142,7 @@ fn any_number_of_refused_events_lets_the_rest_go_on_and_each_comes_once_it_is_ta
         let window = Window { limit: Load { events: 16, bytes: usize::MAX }, ack_wait: None };
         let (mut inbox, mut clock) = (named.subscriber().attach(Some(window)), Instant::now());
         assert_eq!(receive_until(&mut inbox, &mut clock, refusing_bad, |handled| handled.len() == good.len()), good);
-        let mut late = receive_until(&mut inbox, &mut clock, |_| Verdict::Handled, |late| late.len() == bad.len());
+        let mut late = receive_until(&mut inbox, &mut clock, |_| Ack::Handled, |late| late.len() == bad.len());
         late.sort();
         assert_eq!((late, named.subscriber().queued().events), (bad, 0));
         assert_eq!(named.subscriber().stats().dropped.total(), 0);
@@ -184,10 +186,10 @@ fn acknowledging_all_through_one_that_came_again_leaves_those_that_first_came_af
         rig.publish("a", numbers(1..5));
         let mut inbox = named.subscriber().attach(Some(Window { limit: EVERYTHING, ack_wait: None }));
         take_exactly(&mut inbox, 4);
-        named.subscriber().judge(2, Verdict::Again);
+        named.subscriber().acknowledge(2, Ack::Again);
         inbox.resend_overdue(much_later(&mut Instant::now()));
         assert_eq!(bodies(take(&mut inbox, EVERYTHING)), ["2"]);
-        named.subscriber().judge(2, Verdict::HandledThrough);
+        named.subscriber().acknowledge(2, Ack::HandledThrough);
         assert_eq!(drain(&named), ["3", "4"]);
     });
 }
@@ -211,7 +213,7 @@ fn closing_drops_the_whole_queue_as_dead_letters_and_frees_the_name() {
         rig.publish("a", &sent);
         let mut inbox = named.subscriber().attach(None);
         take_exactly(&mut inbox, 10);
-        named.subscriber().judge(1, Verdict::Handled);
+        named.subscriber().acknowledge(1, Ack::Handled);
         named.subscriber().close(DropReason::Disconnected);
         assert_eq!(named.subscriber().stats().dropped.get(DropReason::Disconnected), 2999);
         assert_eq!(bodies(take_exactly(&mut dead, 2999)), sent[1..]);
@@ -310,7 +312,7 @@ fn a_dead_letter_that_is_published_again_is_no_duplicate() {
     let (named, mut dead) = (rig.durable("q", &["a"]), rig.dead_letters());
     rig.try_publish("a", "Bellwire-Publisher: p\r\nBellwire-Sequence: 1\r\n", "1").unwrap();
     let mut inbox = named.subscriber().attach(None);
-    named.subscriber().judge(take(&mut inbox, EVERYTHING)[0].0, Verdict::Never);
+    named.subscriber().acknowledge(take(&mut inbox, EVERYTHING)[0].0, Ack::Never);
     block_on(poll_fn(|context| dead.poll_take(context, EVERYTHING))).unwrap();
     let headers = text(dead.parcel().iter().next().unwrap().event().headers);
     assert!(headers.contains("Bellwire-Sequence: 1"));

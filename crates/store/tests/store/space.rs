@@ -133,7 +133,7 @@ fn a_backlog_stays_on_disk() {
     // Every 400th stays unacknowledged, and must not pin what it was read with.
     while named.subscriber().queued().events > 50 {
         for (number, _) in take(&mut inbox, EVERYTHING).into_iter().filter(|(number, _)| number % 400 != 1) {
-            named.subscriber().judge(number, Verdict::Handled);
+            named.subscriber().acknowledge(number, Ack::Handled);
         }
         assert!(rig.hub.budget().used() < 2 << 20);
     }

@@ -78,7 +78,7 @@ impl Adapter {
                 times => write!(formatter, "<redeliver>{times}</redeliver>"),
             });
             let extra = format_args!("<subscribe id='{id}'/><queue index='{index}' size='{size}'/>{again}");
-            let update = engine.shell.hub().json_of(&delivery).map_err(|error| error.to_string()).and_then(|json| {
+            let update = engine.runtime.hub().json_of(&delivery).map_err(|error| error.to_string()).and_then(|json| {
                 let json = json.map(|json| json.text().into());
                 heading.unit(&event, json, &engine.options.node_id, || engine.next_time(), extra)
             });
@@ -122,7 +122,7 @@ impl Adapter {
     async fn hold_back(&self, error: &Error) -> Outcome {
         if Arc::ptr_eq(&self.session.login(), &self.login) {
             self.engine
-                .complaints
+                .throttled_log
                 .warn(format_args!("xmlBlaster session {}: held back: {}", self.session.name, error.message));
             self.session.hold_back();
         }

@@ -21,7 +21,7 @@ pub(super) fn open(address: &Address, _: &DriverSettings, caller: Caller<'_>) ->
         .parse()
         .map_err(|cause| Error::new(code::CONFIGURATION, format_args!("the callback is no reference: {cause}")))?;
     caller.check(&reference.endpoints())?;
-    let client = Client::new(caller.shell.clone(), reference, caller.client);
+    let client = Client::new(caller.runtime.clone(), reference, caller.client);
     Ok(Box::new(IorCallback { client, session_id: address.session_id.clone(), burst: address.burst }))
 }
 

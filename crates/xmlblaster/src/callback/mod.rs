@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bellwire_core::Location;
-use bellwire_net::{Endpoint, Shell};
+use bellwire_net::{Endpoint, Runtime};
 
 pub(crate) use adapter::Adapter;
 pub(crate) use soap::WSDL;
@@ -65,7 +65,7 @@ pub trait Callback {
 #[derive(Clone, Copy)]
 pub struct Caller<'a> {
     /// For [`bellwire_net::dial`], which applies the broker's rule on addresses.
-    pub shell: &'a Shell,
+    pub runtime: &'a Runtime,
     /// Where the client is.
     pub client: Location,
     pub(crate) line: Option<&'a Arc<Line>>,
@@ -74,7 +74,7 @@ pub struct Caller<'a> {
 impl Caller<'_> {
     /// Refuses at the login what would be refused at each call.
     pub(crate) fn check(&self, endpoints: &[Endpoint]) -> Result<()> {
-        let allowed = endpoints.iter().any(|endpoint| self.shell.callbacks().might_allow(self.client, endpoint));
+        let allowed = endpoints.iter().any(|endpoint| self.runtime.callbacks().might_allow(self.client, endpoint));
         allowed
             .then_some(())
             .ok_or_else(|| Error::new(code::NOT_AUTHORIZED, "this client may not have that address called"))

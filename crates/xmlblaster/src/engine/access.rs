@@ -41,7 +41,7 @@ impl Engine {
         password: String,
         location: Location,
     ) -> Result<Grant> {
-        let (access, mut grant) = (self.shell.access(), Grant::default());
+        let (access, mut grant) = (self.runtime.access(), Grant::default());
         if access.demands_login(location) {
             let credentials = Credentials::Password(user.clone().ok_or_else(denied)?, password.clone());
             grant.proof = Some(access.log_in(credentials).await.ok_or_else(denied)?);
@@ -65,7 +65,9 @@ impl Engine {
 
     /// Whether the broker's own rules would let `login` in again.
     pub(super) fn upholds(&self, login: &Login) -> bool {
-        self.shell.access().upholds(&bellwire_net::Login { location: login.location, proof: login.grant.proof.clone() })
+        self.runtime
+            .access()
+            .upholds(&bellwire_net::Login { location: login.location, proof: login.grant.proof.clone() })
     }
 
     /// Applies the present rules and the password file to every session.

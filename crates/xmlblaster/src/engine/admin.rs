@@ -22,7 +22,7 @@ impl Engine {
         };
         let (name, state) = (Name::parse(name)?, self.state.lock());
         let owner = Identity { user: Some(name.user.as_str().into()), ..caller.identity().clone() };
-        if !self.shell.hub().may_act_for(caller.identity(), &owner) {
+        if !self.runtime.hub().may_act_for(caller.identity(), &owner) {
             return Err(Error::new(code::NOT_AUTHORIZED, format_args!("{name} is another user's session")));
         }
         let session =

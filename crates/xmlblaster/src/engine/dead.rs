@@ -34,22 +34,22 @@ impl Engine {
     /// Subscribes to dead letters only while a session subscribes to dead messages, since they cost a copy.
     pub(super) fn employ_undertaker(self: &Arc<Self>, state: &mut State) {
         if !state.topics.has_exact(&SUBJECT) {
-            if let Some(subscriber) = state.undertaker.take() {
+            if let Some(subscriber) = state.dead_letter_subscriber.take() {
                 subscriber.finish();
             }
             return;
         }
-        if state.undertaker.is_none() {
+        if state.dead_letter_subscriber.is_none() {
             let queue = QueueLimits { overflow: Overflow::Reject, ..QueueLimits::default() };
-            let inbox = self.shell.hub().subscriber(SubscriberOptions {
+            let inbox = self.runtime.hub().subscriber(SubscriberOptions {
                 queue,
                 ..SubscriberOptions::of(super::login::KIND, "xmlBlaster dead messages")
             });
             let letters = Subject::new(format!("{DEAD_LETTER_PREFIX}{SUBJECT_PREFIX}>")).expect("it is a pattern");
             let _ = inbox.subscriber().subscribe(0, letters);
-            state.undertaker = Some(inbox.subscriber().clone());
+            state.dead_letter_subscriber = Some(inbox.subscriber().clone());
             let engine = self.clone();
-            self.shell.spawn(move || engine.undertake(inbox));
+            self.runtime.spawn(move || engine.undertake(inbox));
         }
     }
 
@@ -81,7 +81,7 @@ impl Engine {
             return None;
         }
         let (node, heading, time) = (&self.options.node_id, Heading::of(&event), self.next_time());
-        let json = self.shell.hub().typed_value_of(&event).ok()?.map(|value| value.to_string().into());
+        let json = self.runtime.hub().typed_value_of(&event).ok()?.map(|value| value.to_string().into());
         let unit = heading.unit(&event, json, node, || time, format_args!("")).ok()?;
         let receiver = label.replace(DISCARDS_OVERFLOW, "").replace(DISCARDS_FAILURE, "");
         let properties = [

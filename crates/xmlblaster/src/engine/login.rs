@@ -70,7 +70,7 @@ impl Engine {
         let name = qos.name.clone().or(user.clone()).unwrap_or(Name { user: ANONYMOUS.into(), number: None });
         let user = user.map(|user| user.user).filter(|user| *user == name.user);
         let grant = self.authenticate(user, std::mem::take(&mut qos.password), location).await.inspect_err(|_| {
-            self.complaints.warn(format_args!("xmlBlaster: refused a login as {name} from {location}"))
+            self.throttled_log.warn(format_args!("xmlBlaster: refused a login as {name} from {location}"))
         })?;
         let login = Login { qos, location, line, grant };
         callback::check(&self, &login).await?;
@@ -257,7 +257,7 @@ impl Engine {
         // A memo from before logins were recorded has neither fingerprint, and is taken at its word.
         let proof = match memo.field("proof").map(Value::as_text) {
             Some(recorded) => recorded.map(|text| Proof { user: name.user.as_str().into(), fingerprint: text.into() }),
-            None => self.shell.access().presumed_proof(&name.user),
+            None => self.runtime.access().presumed_proof(&name.user),
         };
         let file_fingerprint = match memo.field("file_proof").map(Value::as_text) {
             Some(recorded) => recorded.map(String::from),
@@ -290,7 +290,7 @@ fn memo(session: &Session, Login { qos, location, grant, .. }: &Login) -> Value 
 
 impl Login {
     pub(crate) fn caller<'a>(&'a self, engine: &'a Engine) -> Caller<'a> {
-        Caller { shell: &engine.shell, client: self.location, line: self.line.as_ref() }
+        Caller { runtime: &engine.runtime, client: self.location, line: self.line.as_ref() }
     }
 }
 

@@ -21,7 +21,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use bellwire_core::{Action, Channel, Commit, DropReason, QueueLimits, Subscriber, Ticket};
-use bellwire_net::{Complaints, Quota, Shell, Watch};
+use bellwire_net::{Quota, Runtime, ThrottledLog, Watch};
 use bellwire_store::Store;
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
@@ -70,9 +70,9 @@ impl Method {
 }
 
 pub(crate) struct Engine {
-    pub(crate) shell: Shell,
+    pub(crate) runtime: Runtime,
     pub(crate) options: XmlBlasterOptions,
-    pub(crate) complaints: Complaints,
+    pub(crate) throttled_log: ThrottledLog,
     store: Store,
     /// When it started. Clients tell a restart by it.
     started: u64,
@@ -96,7 +96,7 @@ struct State {
     topics: Topics,
     waiting: Waiting,
     /// Takes dead letters, while anybody wants dead messages.
-    undertaker: Option<Subscriber>,
+    dead_letter_subscriber: Option<Subscriber>,
     tidy_at: Option<Instant>,
     closed: bool,
 }
@@ -132,43 +132,43 @@ fn bare(qos: impl Into<std::borrow::Cow<'static, str>>) -> Unit<'static> {
 }
 
 impl Engine {
-    pub(crate) fn start(shell: &Shell, store: &Store, options: XmlBlasterOptions) -> Arc<Self> {
+    pub(crate) fn start(runtime: &Runtime, store: &Store, options: XmlBlasterOptions) -> Arc<Self> {
         let state = State {
             sessions: HashMap::default(),
             users: HashMap::default(),
             numbers_used: 0,
             topics: Topics::new(&options, Notebook::open(store)),
             waiting: Waiting::default(),
-            undertaker: None,
+            dead_letter_subscriber: None,
             tidy_at: None,
             closed: false,
         };
         let engine = Arc::new(Self {
-            shell: shell.clone(),
+            runtime: runtime.clone(),
             options,
-            complaints: Complaints::default(),
+            throttled_log: ThrottledLog::default(),
             store: store.clone(),
             started: now_nanos(),
             last_time: AtomicU64::new(0),
             gate: RwLock::default(),
             state: Mutex::new(state),
             tidy_sooner: Notify::new(),
-            channel: shell.hub().channel("xmlBlaster", QueueLimits::default()),
+            channel: runtime.hub().channel("xmlBlaster", QueueLimits::default()),
             couriers: Quota::new(usize::MAX),
             access_watch: OnceLock::new(),
         });
         engine.restore();
         let watcher = Arc::downgrade(&engine);
         engine.access_watch.get_or_init(|| {
-            shell.access().watch(move |_| {
+            runtime.access().watch(move |_| {
                 if let Some(engine) = watcher.upgrade() {
                     engine.recheck_sessions();
                 }
             })
         });
-        shell.hub().observe(crate::key::SUBJECT_PREFIX, Arc::downgrade(&engine) as _);
+        runtime.hub().observe(crate::key::SUBJECT_PREFIX, Arc::downgrade(&engine) as _);
         let tidier = engine.clone();
-        shell.spawn(async move || {
+        runtime.spawn(async move || {
             loop {
                 match tidier.tidy() {
                     Some(pause) => _ = tokio::time::timeout(pause, tidier.tidy_sooner.notified()).await,
@@ -296,6 +296,6 @@ impl Call<'_> {
 
     /// Asks the broker's own permissions.
     fn check(&self, action: Action, subject: &Subject) -> Result<()> {
-        Ok(self.engine.shell.hub().check(self.session.identity(), action, subject.as_bytes())?)
+        Ok(self.engine.runtime.hub().check(self.session.identity(), action, subject.as_bytes())?)
     }
 }

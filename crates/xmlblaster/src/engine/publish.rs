@@ -151,7 +151,7 @@ impl Engine {
                 let settings = qos.topic.unwrap_or(TopicQos::usual(self.options.history));
                 // Its note's key is its time, which must not be its first message's.
                 topics.create(subject, key(), settings, self.next_time(), |subscription| {
-                    self.complaints.warn(format_args!(
+                    self.throttled_log.warn(format_args!(
                         "xmlBlaster: a new topic is left out of {}, which takes too much work",
                         subscription.query.url()
                     ));
@@ -198,7 +198,7 @@ impl Observer for Engine {
         let (key, time) = (|| heading.key(&oid, !event.format.is_plain()), self.next_time());
         if let Err(error) = self.admit(&mut self.state.lock(), &subject, key, &event, &qos, time, &mut Waits::default())
         {
-            self.complaints.warn(format_args!(
+            self.throttled_log.warn(format_args!(
                 "xmlBlaster: an event on {oid:?} is in no history, and XPaths may miss it: {}",
                 error.message
             ));

@@ -31,7 +31,7 @@ impl Engine {
                 ));
             }
             let event = kept.message.event();
-            let typed = self.shell.hub().typed_value_of(&event).map_err(Error::illegal)?;
+            let typed = self.runtime.hub().typed_value_of(&event).map_err(Error::illegal)?;
             let json = typed.map(|value| value.to_string().into());
             let unit = Heading::of(&event).unit(&event, json, &self.options.node_id, || kept.time, format_args!(""));
             units.push(unit.map_err(Error::illegal)?.into_owned());
@@ -49,7 +49,7 @@ impl Call<'_> {
             self.check(action, &subjects[0])?;
         }
         subjects
-            .retain(|subject| self.engine.shell.hub().allows(self.session.identity(), action, [subject.as_bytes()]));
+            .retain(|subject| self.engine.runtime.hub().allows(self.session.identity(), action, [subject.as_bytes()]));
         Ok(subjects)
     }
 

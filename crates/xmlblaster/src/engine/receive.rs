@@ -50,7 +50,7 @@ impl Reception {
 
     /// Taking messages away changes the topic, so that needs the right to publish there as well.
     fn check(&self, engine: &Engine) -> Result<()> {
-        let (hub, who, subject) = (engine.shell.hub(), self.session.identity(), self.subject.as_bytes());
+        let (hub, who, subject) = (engine.runtime.hub(), self.session.identity(), self.subject.as_bytes());
         hub.check(who, Action::Subscribe, subject)?;
         if self.consumes {
             hub.check(who, Action::Publish, subject)?;

@@ -58,7 +58,7 @@ impl Session {
         Arc::new(Self {
             sender: Escaped(&name.absolute(&engine.options.node_id)).to_string(),
             name,
-            channel: engine.shell.hub().channel(&*named.profile().label, limits),
+            channel: engine.runtime.hub().channel(&*named.profile().label, limits),
             named,
             state: Mutex::new(State {
                 secret: secret.into(),
@@ -186,7 +186,7 @@ impl Session {
         };
         let (session, inbox, place) = (self.clone(), self.subscriber().attach(None), engine.couriers.take());
         let engine = engine.clone();
-        engine.shell.clone().spawn(async move || {
+        engine.runtime.clone().spawn(async move || {
             let adapt = |address| Box::new(Adapter::new(&engine, &session, &login, address)) as _;
             let drivers: Vec<_> = login.qos.addresses.iter().map(adapt).collect();
             // As in the original, a lone callback may take as long as it likes.

@@ -4,7 +4,7 @@ use std::io;
 use std::task::{Context, Waker};
 
 use bellwire_core::Location;
-use bellwire_net::{Endpoint, Link, Shell, dial};
+use bellwire_net::{Endpoint, Runtime, Transport, dial};
 
 use super::read::{Input, Java, UnknownClass, malformed};
 use super::registry::place_of;
@@ -18,14 +18,14 @@ const UPDATE_ONEWAY_HASH: u64 = 0xED5E_FFC0_4E3C_D814;
 const REPLY_BYTES_MAX: usize = 16 << 20;
 
 struct RmiCallback {
-    shell: Shell,
+    runtime: Runtime,
     client: Location,
     registry: Endpoint,
     name: String,
     session_id: String,
     burst: usize,
     /// It is taken out during a call, so that a call that is abandoned closes it.
-    connection: Option<(Link, ObjectId)>,
+    connection: Option<(Transport, ObjectId)>,
 }
 
 pub(crate) fn open_callback(address: &Address, _: &DriverSettings, caller: Caller<'_>) -> Result<Box<dyn Callback>> {
@@ -41,7 +41,7 @@ pub(crate) fn open_callback(address: &Address, _: &DriverSettings, caller: Calle
     );
     caller.check(std::slice::from_ref(&registry))?;
     Ok(Box::new(RmiCallback {
-        shell: caller.shell.clone(),
+        runtime: caller.runtime.clone(),
         client: caller.client,
         registry,
         name: name.into(),
@@ -56,16 +56,16 @@ fn calling(object: &ObjectId, operation: i32, hash: u64) -> Output {
 }
 
 impl RmiCallback {
-    fn input<'a>(&self, link: &'a mut Link) -> Input<'a> {
-        Input::new(link, self.shell.inbound(), REPLY_BYTES_MAX)
+    fn input<'a>(&self, transport: &'a mut Transport) -> Input<'a> {
+        Input::new(transport, self.runtime.inbound(), REPLY_BYTES_MAX)
     }
 
-    async fn connect(&self, endpoint: &Endpoint) -> io::Result<Link> {
-        let mut link = dial(&self.shell, endpoint, self.client)
+    async fn connect(&self, endpoint: &Endpoint) -> io::Result<Transport> {
+        let mut transport = dial(&self.runtime, endpoint, self.client)
             .await
             .map_err(|error| io::Error::other(format!("cannot connect to {endpoint}: {error}")))?;
-        link.output().extend(HELLO);
-        let mut input = self.input(&mut link);
+        transport.output().extend(HELLO);
+        let mut input = self.input(&mut transport);
         if input.number(1).await? != usize::from(message::WELCOME) {
             return Err(malformed("it does not speak RMI"));
         }
@@ -73,20 +73,20 @@ impl RmiCallback {
         input.number(4).await?;
         drop(input);
         // Our own host and port, of which it needs neither.
-        link.output().extend([0; 6]);
-        Ok(link)
+        transport.output().extend([0; 6]);
+        Ok(transport)
     }
 
     /// Sends `call`, and gives `read` what is returned if the method `has_result`, or else what is thrown.
     async fn exchange<T>(
         &self,
-        link: &mut Link,
+        transport: &mut Transport,
         call: &Output,
         has_result: bool,
         read: impl FnOnce(Result<&Java, &Java>) -> T,
     ) -> io::Result<T> {
-        link.output().extend_from_slice(&call.0);
-        let mut input = self.input(link);
+        transport.output().extend_from_slice(&call.0);
+        let mut input = self.input(transport);
         if input.start().await? != message::RETURN {
             return Err(malformed("it did not answer the call"));
         }
@@ -96,7 +96,7 @@ impl RmiCallback {
         Ok(read(if returned { Ok(&value) } else { Err(&value) }))
     }
 
-    async fn look_up(&self) -> io::Result<(Link, ObjectId)> {
+    async fn look_up(&self) -> io::Result<(Transport, ObjectId)> {
         let mut lookup = calling(&REGISTRY, LOOKUP, REGISTRY_HASH);
         lookup.string(&self.name);
         let found = self
@@ -108,9 +108,10 @@ impl RmiCallback {
 
     async fn call(&mut self, hash: u64, updates: Option<&[Unit<'_>]>) -> Result<(), Failure> {
         // Between calls, a server says nothing, but it may have hung up.
-        let is_open =
-            |(link, _): &mut (Link, ObjectId)| link.poll_read(&mut Context::from_waker(Waker::noop())).is_pending();
-        let (mut link, object) = match self.connection.take().take_if(is_open) {
+        let is_open = |(transport, _): &mut (Transport, ObjectId)| {
+            transport.poll_read(&mut Context::from_waker(Waker::noop())).is_pending()
+        };
+        let (mut transport, object) = match self.connection.take().take_if(is_open) {
             Some(open) => open,
             None => self
                 .look_up()
@@ -126,9 +127,9 @@ impl RmiCallback {
             let [code, message] = ["errorCodeStr", "detailMessage"].map(|name| outcome.err()?.field(name).text());
             Some(Error::new(code?.to_owned(), message?))
         };
-        match self.exchange(&mut link, &call, hash != UPDATE_ONEWAY_HASH, thrown).await {
+        match self.exchange(&mut transport, &call, hash != UPDATE_ONEWAY_HASH, thrown).await {
             Ok(thrown) => {
-                self.connection = Some((link, object));
+                self.connection = Some((transport, object));
                 thrown.map_or(Ok(()), |error| Err(Failure::Raised(error)))
             }
             Err(error) => Err(match error.get_ref().and_then(|cause| cause.downcast_ref()) {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bellwire_core::{Budget, Charge};
-use bellwire_net::Link;
+use bellwire_net::Transport;
 
 use super::{EXCEPTION_CLASS, STREAM_MAGIC, UNIT_CLASS, WRITES_MORE, tag};
 use crate::Unit;
@@ -112,9 +112,9 @@ pub(super) fn malformed(cause: impl Into<Box<dyn std::error::Error + Send + Sync
     io::Error::new(io::ErrorKind::InvalidData, cause)
 }
 
-/// Reads one message. After an error, nothing more can be read from the link.
+/// Reads one message. After an error, nothing more can be read from the transport.
 pub(super) struct Input<'a> {
-    link: &'a mut Link,
+    transport: &'a mut Transport,
     charge: Charge,
     bytes_max: usize,
     handles: Vec<Java>,
@@ -123,13 +123,13 @@ pub(super) struct Input<'a> {
 }
 
 impl<'a> Input<'a> {
-    pub(super) fn new(link: &'a mut Link, budget: &Budget, bytes_max: usize) -> Self {
-        Self { link, charge: budget.charge(0), bytes_max, handles: Vec::new(), block: Vec::new() }
+    pub(super) fn new(transport: &'a mut Transport, budget: &Budget, bytes_max: usize) -> Self {
+        Self { transport, charge: budget.charge(0), bytes_max, handles: Vec::new(), block: Vec::new() }
     }
 
     /// Waits, however long, for a message to start, and returns its first byte.
     pub(super) async fn start(&mut self) -> io::Result<u8> {
-        while self.link.input().is_empty() {
+        while self.transport.input().is_empty() {
             self.fill().await?;
         }
         self.byte().await
@@ -137,7 +137,9 @@ impl<'a> Input<'a> {
 
     async fn fill(&mut self) -> io::Result<()> {
         let read = poll_fn(|context| {
-            self.link.keep_sending(context).map_or_else(|error| Err(error).into(), |()| self.link.poll_read(context))
+            self.transport
+                .keep_sending(context)
+                .map_or_else(|error| Err(error).into(), |()| self.transport.poll_read(context))
         });
         read.await?
             .then_some(())
@@ -157,12 +159,12 @@ impl<'a> Input<'a> {
         if length > self.bytes_max {
             return Err(malformed("the message is too large"));
         }
-        while self.link.input().len() < length {
+        while self.transport.input().len() < length {
             tokio::time::timeout(SILENCE_MAX, self.fill()).await??;
         }
         self.spend(length)?;
-        let converted = convert(&self.link.input()[..length]);
-        self.link.consume(length);
+        let converted = convert(&self.transport.input()[..length]);
+        self.transport.consume(length);
         Ok(converted)
     }
 

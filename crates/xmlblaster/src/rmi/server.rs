@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use bellwire_core::Location;
-use bellwire_net::{Accepted, HostPort, Link};
+use bellwire_net::{Accepted, HostPort, Transport};
 
 use super::read::{Input, Java, malformed};
 use super::registry::{BROKER, Registry};
@@ -38,7 +38,7 @@ const METHODS: [(u64, Method, usize); 8] = [
 struct Connection {
     engine: Arc<Engine>,
     registry: Arc<Registry>,
-    link: Link,
+    transport: Transport,
     client: Location,
     /// Where the client reached us.
     here: HostPort,
@@ -47,11 +47,11 @@ struct Connection {
 pub(crate) async fn serve(
     engine: Arc<Engine>,
     registry: Arc<Registry>,
-    Accepted { link, client, reached, mut stopped, .. }: Accepted,
+    Accepted { transport, client, reached, mut stopped, .. }: Accepted,
     port: u16,
 ) {
     let here = reached.map_or(HostPort::loopback(port), |address| std::net::SocketAddr::new(address, port).into());
-    let mut connection = Connection { engine, registry, link, client, here };
+    let mut connection = Connection { engine, registry, transport, client, here };
     let ended = {
         let mut serving = pin!(connection.serve());
         poll_fn(|context| {
@@ -60,18 +60,18 @@ pub(crate) async fn serve(
         .await
     };
     if let Some(error) = ended.err().filter(|error| error.kind() == io::ErrorKind::InvalidData) {
-        connection.engine.complaints.warn(format_args!(
+        connection.engine.throttled_log.warn(format_args!(
             "xmlBlaster RMI client at {client}: closed, because {}",
             error.to_string().escape_debug()
         ));
-        connection.link.output().append(&mut returning(THREW).remote_exception(&error.to_string()).0);
+        connection.transport.output().append(&mut returning(THREW).remote_exception(&error.to_string()).0);
     }
-    connection.link.close(Link::LINGER).await;
+    connection.transport.close(Transport::LINGER).await;
 }
 
 impl Connection {
     fn input(&mut self) -> Input<'_> {
-        Input::new(&mut self.link, self.engine.shell.inbound(), self.engine.options.message_bytes_max)
+        Input::new(&mut self.transport, self.engine.runtime.inbound(), self.engine.options.message_bytes_max)
     }
 
     async fn serve(&mut self) -> io::Result<()> {
@@ -79,7 +79,7 @@ impl Connection {
             return Err(malformed("it does not speak RMI's stream protocol"));
         }
         let seen_as = if let Location::Network(address) = self.client { address.to_string() } else { String::new() };
-        self.link.output().extend(Output(vec![message::WELCOME]).utf(&seen_as).0.iter().chain(&[0; 4]));
+        self.transport.output().extend(Output(vec![message::WELCOME]).utf(&seen_as).0.iter().chain(&[0; 4]));
         self.input().utf(2).await?;
         self.input().number(4).await?;
         loop {
@@ -91,7 +91,7 @@ impl Connection {
                 _ => return Err(malformed("it sent an unknown kind of message")),
             };
             let mut rest = &answer[..];
-            poll_fn(|context| self.link.poll_send(context, &mut rest)).await?;
+            poll_fn(|context| self.transport.poll_send(context, &mut rest)).await?;
         }
     }
 

@@ -9,7 +9,7 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use bellwire_core::{Charge, Location, Timer};
-use bellwire_net::{Accepted, Alarm, Closing, Link};
+use bellwire_net::{Accepted, Alarm, Closing, Transport};
 use tokio::sync::oneshot;
 
 use super::compression::Zlib;
@@ -36,13 +36,13 @@ type Answer = Result<(Vec<Unit<'static>>, Option<String>)>;
 type Answering = Pin<Box<dyn Future<Output = Vec<u8>>>>;
 
 struct Connection {
-    link: Link,
+    transport: Transport,
     zlib: Option<Zlib>,
     /// What has been inflated and not handled.
     plain: Vec<u8>,
     plain_charge: Charge,
     calls: Calls,
-    /// Oneway updates that are in the link's output.
+    /// Oneway updates that are in the transport's output.
     unsent: Vec<oneshot::Sender<Result<()>>>,
     alarm: Alarm,
     silent_since: Option<Instant>,
@@ -63,8 +63,8 @@ struct Calls {
     waiting_charge: Charge,
 }
 
-pub(crate) async fn serve(engine: Arc<Engine>, Accepted { link, client, mut stopped, .. }: Accepted) {
-    let inbound = engine.shell.inbound();
+pub(crate) async fn serve(engine: Arc<Engine>, Accepted { transport, client, mut stopped, .. }: Accepted) {
+    let inbound = engine.runtime.inbound();
     let (line, sessions, output, waiting, plain, unsent) = Default::default();
     let (plain_charge, waiting_charge, zlib) =
         (inbound.charge(0), inbound.charge(0), Zlib::new(engine.options.compression));
@@ -80,7 +80,7 @@ pub(crate) async fn serve(engine: Arc<Engine>, Accepted { link, client, mut stop
         waiting_charge,
     };
     let mut connection =
-        Connection { link, zlib, plain, plain_charge, calls, unsent, alarm: Alarm::default(), silent_since: None };
+        Connection { transport, zlib, plain, plain_charge, calls, unsent, alarm: Alarm::default(), silent_since: None };
     let ended = poll_fn(|context| match stopped.as_mut().poll(context) {
         Poll::Ready(Closing::Stopping) => Poll::Ready(Ok(())),
         Poll::Ready(Closing::Revoked) => Poll::Ready(Err(revoked())),
@@ -102,7 +102,7 @@ pub(crate) async fn serve(engine: Arc<Engine>, Accepted { link, client, mut stop
         session.on_line_closed(&engine);
     }
     if let Err(error) = ended {
-        engine.complaints.warn(format_args!("xmlBlaster client at {client}: closed, because {}", error.message));
+        engine.throttled_log.warn(format_args!("xmlBlaster client at {client}: closed, because {}", error.message));
         Head { kind: kind::EXCEPTION, request: b"", method: b"exception", session: b"" }.write_error(
             &error,
             &engine.options.node_id,
@@ -110,7 +110,7 @@ pub(crate) async fn serve(engine: Arc<Engine>, Accepted { link, client, mut stop
         );
     }
     connection.move_output();
-    connection.link.close(Link::LINGER).await;
+    connection.transport.close(Transport::LINGER).await;
 }
 
 /// Whether the session has not logged in elsewhere since.
@@ -127,9 +127,9 @@ impl Connection {
             self.calls.line.take_frames(context, &mut self.calls.output, &mut self.unsent)?;
             self.move_output();
             // Answers go with the worker's other output, unless somebody waits for the sending.
-            let is_congested = self.link.unsent() > UNSENT_BYTES_MAX;
+            let is_congested = self.transport.unsent() > UNSENT_BYTES_MAX;
             match if self.unsent.is_empty() && !is_congested {
-                self.link.keep_sending(context).map(|()| false)
+                self.transport.keep_sending(context).map(|()| false)
             } else {
                 self.send_now(context)
             } {
@@ -141,7 +141,7 @@ impl Connection {
                 }
                 Ok(false) => {}
             }
-            if self.calls.is_full(self.link.unsent()) {
+            if self.calls.is_full(self.transport.unsent()) {
                 self.silent_since = None;
                 return Poll::Pending;
             }
@@ -150,7 +150,7 @@ impl Connection {
                 context.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            match self.link.poll_read(context) {
+            match self.transport.poll_read(context) {
                 Poll::Ready(Ok(true)) => self.silent_since = None,
                 Poll::Ready(Err(error)) if error.kind() == std::io::ErrorKind::OutOfMemory => {
                     return Poll::Ready(Err(Error::new(code::EXHAUSTED, error)));
@@ -163,20 +163,20 @@ impl Connection {
 
     /// Returns whether it has all gone.
     fn send_now(&self, context: &mut Context<'_>) -> std::io::Result<bool> {
-        Ok(self.link.poll_send(context, &mut &[][..])?.is_ready())
+        Ok(self.transport.poll_send(context, &mut &[][..])?.is_ready())
     }
 
     fn move_output(&mut self) {
         match (std::mem::take(&mut self.calls.output), &mut self.zlib) {
             (frames, _) if frames.is_empty() => {}
-            (frames, Some(zlib)) => zlib.deflate(&frames, &mut self.link.output()),
-            (frames, None) => self.link.output().extend(frames),
+            (frames, Some(zlib)) => zlib.deflate(&frames, &mut self.transport.output()),
+            (frames, None) => self.transport.output().extend(frames),
         }
     }
 
     /// Returns whether what has been read may hold more.
     fn handle_input(&mut self, context: &mut Context<'_>) -> Result<bool> {
-        let (mut input, unsent) = (self.link.input(), self.link.unsent());
+        let (mut input, unsent) = (self.transport.input(), self.transport.unsent());
         let has_more = match &mut self.zlib {
             None => self.calls.handle(&mut input, unsent, context)?,
             Some(zlib) => {
@@ -191,12 +191,12 @@ impl Connection {
                 has_more || inflated
             }
         };
-        self.link.consume(self.link.input().len() - input.len());
+        self.transport.consume(self.transport.input().len() - input.len());
         Ok(has_more)
     }
 
     fn poll_silence(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
-        if self.link.input().is_empty() && self.plain.is_empty() && self.calls.has_spoken {
+        if self.transport.input().is_empty() && self.plain.is_empty() && self.calls.has_spoken {
             return Poll::Pending;
         }
         ready!(self.alarm.poll_until(context, *self.silent_since.get_or_insert_with(Instant::now) + SILENCE_MAX));
@@ -206,7 +206,7 @@ impl Connection {
 
 impl Calls {
     fn is_full(&self, unsent: usize) -> bool {
-        let bytes_max = || WAITING_BYTES_MAX.min(self.engine.shell.inbound().allowance());
+        let bytes_max = || WAITING_BYTES_MAX.min(self.engine.runtime.inbound().allowance());
         unsent + self.output.len() > UNSENT_BYTES_MAX
             || !self.waiting.is_empty()
                 && (self.waiting.len() >= WAITING_CALLS_MAX || self.waiting_charge.bytes() >= bytes_max())

@@ -31,7 +31,7 @@ struct XmlRpcCallback {
 }
 
 pub(crate) fn http_client(address: &Address, caller: Caller<'_>) -> Result<Client> {
-    let client = Client::new(caller.shell, &address.text, caller.client)
+    let client = Client::new(caller.runtime, &address.text, caller.client)
         .map_err(|cause| Error::new(code::CONFIGURATION, cause))?;
     caller.check(std::slice::from_ref(client.endpoint())).map(|()| client)
 }

@@ -16,7 +16,7 @@ use crate::{Unit, qos};
 const LOGIN_FAULT: i32 = 99;
 
 pub(crate) fn acceptor(engine: Arc<Engine>) -> Acceptor {
-    http::acceptor(&engine.shell.clone(), move |client| {
+    http::acceptor(&engine.runtime.clone(), move |client| {
         let engine = engine.clone();
         async move |request: http::Request| match (request.method().as_str(), request.uri().path()) {
             // Only browsers send that, and no web page should reach a broker on its reader's machine.

@@ -29,7 +29,7 @@ pub fn keep_freed_batches() {
 pub fn trim_after_backlogs(budget: Budget) -> io::Result<()> {
     std::thread::Builder::new().name("bellwire-trim".into()).spawn(move || {
         loop {
-            pollster::block_on(poll_fn(|context| budget.poll_ebb(context)));
+            pollster::block_on(poll_fn(|context| budget.poll_drained(context)));
             std::thread::sleep(TRIM_DELAY);
             // SAFETY: it takes no pointer, and locks the heap itself.
             unsafe { libc::malloc_trim(0) };

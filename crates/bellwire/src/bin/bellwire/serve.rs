@@ -123,7 +123,7 @@ fn configure(arguments: Arguments) -> Result<Config, Failure> {
             .collect::<Result<_, _>>()
             .map_err(|cause| format!("--join: {cause}"))?;
     }
-    config.shell.threads = arguments.threads.unwrap_or(config.shell.threads);
+    config.runtime.threads = arguments.threads.unwrap_or(config.runtime.threads);
     #[cfg(feature = "store")]
     {
         if let Some(path) = arguments.data_dir {

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use bellwire::client::{Client, Durable, Error, Message, Subscription, Verdict};
+use bellwire::client::{Ack, Client, Durable, Error, Message, Subscription};
 use bellwire::core::value::TYPE_HEADER;
 use bellwire::nats::durable::{NO_SUCH_SUBSCRIBER, TAKEN_OVER};
 use serde::Deserialize;
@@ -121,7 +121,10 @@ pub fn run(Arguments { pattern, filter, durable, replace, count, server }: Argum
     let flush = |lines: &mut Vec<u8>, printed: &mut Vec<Message>| {
         io::stdout().write_all(lines).and_then(|()| io::stdout().flush())?;
         lines.clear();
-        printed.drain(..).try_for_each(|message| client.judge(&message, Verdict::Handled)).map_err(io::Error::other)
+        printed
+            .drain(..)
+            .try_for_each(|message| client.acknowledge_with(&message, Ack::Handled))
+            .map_err(io::Error::other)
     };
     let mut print_all = || {
         for _ in 0..count.unwrap_or(u64::MAX) {

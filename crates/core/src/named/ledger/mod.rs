@@ -7,10 +7,10 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::consignment::by_lane;
+use super::append::by_lane;
 use super::terms::priority_of;
-use super::{Keeping, LANE_NUMBERS, Terms, Verdict, Window};
-use crate::block::{Block, Run};
+use super::{Ack, LANE_NUMBERS, StorageHandle, Terms, Window};
+use crate::queue::block::{Block, Run};
 use crate::{Budget, Load};
 use retries::Retries;
 
@@ -24,7 +24,7 @@ const FAILURES_TO_SET_ASIDE: u8 = 10;
 const AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 pub(crate) struct Ledger {
-    pub(super) keeping: Keeping,
+    pub(super) handle: StorageHandle,
     /// Highest priority first.
     lanes: Vec<Lane>,
     /// In the order sent.
@@ -124,18 +124,18 @@ impl Lane {
         (self.unfetched.start, self.waiting_bytes) = (first.min(self.unfetched.start), 0);
     }
 
-    fn fetch(&mut self, keeping: &Keeping, bytes: usize) {
+    fn fetch(&mut self, handle: &StorageHandle, bytes: usize) {
         if !self.unfetched.is_empty() && !std::mem::replace(&mut self.fetching, true) {
-            keeping.keeper.fetch(keeping.queue, self.unfetched.start, bytes);
+            handle.storage.fetch(handle.queue, self.unfetched.start, bytes);
         }
     }
 }
 
 impl Ledger {
-    pub(crate) fn new(keeping: Keeping) -> Self {
+    pub(crate) fn new(handle: StorageHandle) -> Self {
         Self {
-            last_progress: keeping.keeper.instant(),
-            keeping,
+            last_progress: handle.storage.instant(),
+            handle,
             lanes: Vec::new(),
             out: VecDeque::new(),
             out_load: Load::default(),
@@ -165,7 +165,7 @@ impl Ledger {
 
     /// Queues events in memory.
     pub(crate) fn push(&mut self, mut run: Run) {
-        let (now, block) = (self.keeping.keeper.now(), run.block.clone());
+        let (now, block) = (self.handle.storage.now(), run.block.clone());
         for (index, events) in by_lane(&block, run.span.events.clone()) {
             let lane = self.lane(index);
             let number = lane.unfetched.end;
@@ -230,7 +230,7 @@ impl Ledger {
         let mut room = Load { events: limit.events.min(free.events), bytes: limit.bytes.min(free.bytes) };
         let (mut may_start, mut expired) = (free.events > 0 && free.bytes > 0 || self.window.is_none(), Vec::new());
         if self.out.is_empty() && self.window.is_some() {
-            self.last_progress = self.keeping.keeper.instant();
+            self.last_progress = self.handle.storage.instant();
         }
         let mut clock = None;
         for lane in &mut self.lanes {
@@ -244,7 +244,7 @@ impl Ledger {
                     count = count.min((hand.is_empty() || follows).into());
                 }
                 if first.run.block.has_headers() {
-                    let now = *clock.get_or_insert_with(|| self.keeping.keeper.now());
+                    let now = *clock.get_or_insert_with(|| self.handle.storage.now());
                     let stale = events.clone().take_while(|&index| first.has_expired(index, now)).count();
                     if stale > 0 && hand.is_empty() {
                         expired.extend(lane.pop(stale as u32).map(|entry| entry.run));
@@ -279,7 +279,7 @@ impl Ledger {
                 lane.unfetched.start = retries.schedule.skip(lane.unfetched.start);
             }
             if lane.waiting_bytes < fetch_bytes / 2 || lane.waiting.is_empty() && hand.is_empty() {
-                lane.fetch(&self.keeping, fetch_bytes);
+                lane.fetch(&self.handle, fetch_bytes);
             }
             if !lane.waiting.is_empty() || !lane.unfetched.is_empty() {
                 break;
@@ -292,8 +292,8 @@ impl Ledger {
     }
 
     fn release(&self, numbers: Range<u64>) {
-        if self.keeping.stored {
-            self.keeping.keeper.settle(self.keeping.queue, numbers);
+        if self.handle.stored {
+            self.handle.storage.settle(self.handle.queue, numbers);
         }
     }
 
@@ -330,18 +330,18 @@ impl Ledger {
     }
 
     /// Returns what that settles, unless `number` is not out.
-    pub(super) fn judge(&mut self, number: u64, verdict: Verdict) -> Option<Vec<Run>> {
+    pub(super) fn acknowledge(&mut self, number: u64, ack: Ack) -> Option<Vec<Run>> {
         let first = self.isolate(&(number..number.checked_add(1)?))?;
         let mut end = first + 1;
         while let Some(copy) = self.out.get(end).filter(|next| next.run.span.repeats).map(|next| next.run.number) {
             end = self.isolate(&(copy..copy + 1))? + 1;
         }
-        let now = self.keeping.keeper.instant();
+        let now = self.handle.storage.instant();
         let in_a_while = self.window.and_then(|window| now.checked_add(window.ack_wait?));
         self.last_progress = now;
         let mut settled = Vec::new();
-        match verdict {
-            Verdict::Handled | Verdict::Never => {
+        match ack {
+            Ack::Handled | Ack::Never => {
                 for entry in self.out.range_mut(..first).rev().take_while(|entry| !entry.is_passed_over) {
                     (entry.is_passed_over, entry.due) = (true, entry.due.or(in_a_while));
                 }
@@ -350,7 +350,7 @@ impl Ledger {
                     self.remove(first, &mut settled);
                 }
             }
-            Verdict::HandledThrough => {
+            Ack::HandledThrough => {
                 // After a resend, `out` may have an event ahead of this one that the receiver first got after it.
                 let order = |entry: &Entry| (entry.first_send, entry.run.number);
                 let (last, mut place) = (order(&self.out[end - 1]), 0);
@@ -358,13 +358,13 @@ impl Ledger {
                     if order(&self.out[place]) <= last { self.remove(place, &mut settled) } else { place += 1 }
                 }
             }
-            Verdict::Working => {
+            Ack::Working => {
                 for entry in self.out.range_mut(first..end) {
                     entry.due = in_a_while;
                 }
                 self.note_due(in_a_while);
             }
-            Verdict::Again => {
+            Ack::Again => {
                 // One that has been set aside before has its own pause, and need not keep its place in the window.
                 let due = Some(if self.out[first].retries > 0 { now } else { now + AGAIN_AFTER });
                 for entry in self.out.range_mut(first..end) {
@@ -415,7 +415,7 @@ impl Ledger {
             self.requeue(entry);
         }
         self.next_due = None;
-        if away && self.keeping.stored && !std::mem::replace(&mut self.shed, true) {
+        if away && self.handle.stored && !std::mem::replace(&mut self.shed, true) {
             for lane in &mut self.lanes {
                 lane.rewind(u64::MAX);
             }
@@ -428,7 +428,7 @@ impl Ledger {
         self.shed = false;
         self.put_back(true);
         self.restore_all();
-        self.keeping.keeper.closed(self.keeping.queue);
+        self.handle.storage.closed(self.handle.queue);
         let waiting = self.lanes.iter_mut().flat_map(|lane| std::mem::take(&mut lane.waiting));
         let runs = waiting.map(|entry| entry.run).collect();
         if !dead_letters {
@@ -441,8 +441,8 @@ impl Ledger {
     /// Goes on through a closed queue.
     pub(super) fn drain_next(&mut self) {
         match self.lanes.iter_mut().find(|lane| !lane.unfetched.is_empty()) {
-            Some(lane) => lane.fetch(&self.keeping, FETCH_BYTES),
-            None => self.keeping.keeper.discard(self.keeping.queue),
+            Some(lane) => lane.fetch(&self.handle, FETCH_BYTES),
+            None => self.handle.storage.discard(self.handle.queue),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::set_aside::{SetAside, Wait};
 use super::{Entry, Ledger};
-use crate::block::Run;
+use crate::queue::block::Run;
 
 /// Due events come back about this much at a time, and other events get a turn in between.
 const RETRY_BYTES: usize = 4 << 10;
@@ -42,7 +42,7 @@ impl Ledger {
         self.out_load -= entry.run.load();
         let retries = self.retries.get_or_insert_default();
         retries.schedule.add(entry.run.numbers(), entry.retries, entry.run.span.sent_before.saturating_add(1), now);
-        if !self.keeping.stored {
+        if !self.handle.stored {
             retries.in_memory.insert(entry.run.number, Entry::new(entry.run, entry.since));
         }
     }
@@ -73,7 +73,7 @@ impl Ledger {
 
     fn restore(&mut self, ranges: impl Iterator<Item = Range<u64>>) {
         for numbers in ranges {
-            if self.keeping.stored {
+            if self.handle.stored {
                 self.lane_with(numbers.start).rewind(numbers.start);
                 continue;
             }
@@ -98,9 +98,9 @@ impl Ledger {
         if has_retries || has_others && retries.had_last_turn {
             return None;
         }
-        if self.keeping.stored {
+        if self.handle.stored {
             retries.fetching = Some(from);
-            self.keeping.keeper.fetch(self.keeping.queue, from, RETRY_BYTES);
+            self.handle.storage.fetch(self.handle.queue, from, RETRY_BYTES);
         } else if let Some(entry) = retries.in_memory.remove(&from) {
             for (numbers, wait) in retries.schedule.take_due(entry.run.numbers()) {
                 self.push_retry(entry.part(&numbers), wait);

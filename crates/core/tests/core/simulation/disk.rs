@@ -1,4 +1,4 @@
-//! A keeper that is slow, sometimes fails, and in a crash loses all that it has not synced.
+//! A storage that is slow, sometimes fails, and in a crash loses all that it has not synced.
 
 use std::collections::BTreeMap;
 use std::mem::take;
@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bellwire_core::{Batch, Commit, Consignment, Event, Fetched, Keeper, Load, Piece, StorageError, Subscriber};
+use bellwire_core::{Append, Batch, Commit, Event, Fetched, Load, Piece, Storage, StorageError, Subscriber};
 use parking_lot::Mutex;
 
 use super::history::{Id, body_of, id_of};
@@ -34,7 +34,7 @@ struct Stored {
 
 #[derive(Default)]
 struct Unsynced {
-    consignments: Vec<Arc<Consignment>>,
+    appends: Vec<Arc<Append>>,
     settled: Vec<(u64, Range<u64>)>,
     commit: Commit,
 }
@@ -60,18 +60,18 @@ impl Disk {
     }
 
     pub fn sync(&self, outcome: Result<(), StorageError>) {
-        let Unsynced { consignments, settled, commit } = take(&mut *self.unsynced.lock());
+        let Unsynced { appends, settled, commit } = take(&mut *self.unsynced.lock());
         let mut queues = self.queues.lock();
         for (queue, numbers) in settled {
             let events = &mut queues.get_mut(&queue).unwrap().events;
             numbers.for_each(|number| events[number as usize - 1].is_settled = true);
         }
-        for consignment in consignments {
+        for append in appends {
             if let Err(error) = outcome {
-                consignment.fail(error);
+                append.fail(error);
                 continue;
             }
-            for stretch in consignment.stretches() {
+            for stretch in append.stretches() {
                 for recipient in stretch.recipients {
                     let Queue { events, subscriber } = queues.get_mut(&recipient.queue).unwrap();
                     let stored = |(event, _): (Event<'_>, _)| Stored {
@@ -114,7 +114,7 @@ impl Disk {
     }
 }
 
-impl Keeper for Disk {
+impl Storage for Disk {
     fn now(&self) -> Duration {
         Duration::ZERO
     }
@@ -130,9 +130,9 @@ impl Keeper for Disk {
 
     fn note_short_of_space(&self) {}
 
-    fn append(&self, consignment: &Arc<Consignment>) -> Result<Commit, StorageError> {
+    fn append(&self, append: &Arc<Append>) -> Result<Commit, StorageError> {
         let mut unsynced = self.unsynced.lock();
-        unsynced.consignments.push(consignment.clone());
+        unsynced.appends.push(append.clone());
         Ok(unsynced.commit.clone())
     }
 

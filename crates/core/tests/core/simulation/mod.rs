@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use address::{Address, Condition};
-use bellwire_core::{DropReason, HubOptions, Keeping, Route, StorageError, Subscription, Timer};
+use bellwire_core::{DropReason, HubOptions, Route, StorageError, StorageHandle, Subscription, Timer};
 use client::{Client, Kind};
 use disk::Disk;
 use fastrand::Rng;
@@ -132,12 +132,13 @@ impl World {
     }
 
     fn subscribe(&self, kind: Kind, text: &str, options: SubscriberOptions) -> Inbox {
-        let (hub, keeping) = (&self.broker.hub, |queue, stored| Keeping { keeper: self.disk.clone(), queue, stored });
+        let (hub, handle) =
+            (&self.broker.hub, |queue, stored| StorageHandle { storage: self.disk.clone(), queue, stored });
         let inbox = match kind {
             Kind::Healthy | Kind::Plain => hub.subscriber(options),
-            Kind::Named => hub.named_subscriber(options, keeping(0, false)).attach(None),
+            Kind::Named => hub.named_subscriber(options, handle(0, false)).attach(None),
             Kind::Stored(queue) => {
-                let subscriber = hub.named_subscriber(options, keeping(queue, true));
+                let subscriber = hub.named_subscriber(options, handle(queue, true));
                 self.disk.open(queue, &subscriber);
                 subscriber.attach(None)
             }

@@ -6,7 +6,7 @@ use bellwire::core::Location;
 use bellwire::{HostPort, Value};
 use bellwire_giop::any::{self, DECODER, Encoder};
 use bellwire_giop::{Arguments, Body, Client, Exception, ObjectRef, Reader, TextEncoding};
-use bellwire_net::Shell;
+use bellwire_net::Runtime;
 
 use crate::Failure;
 
@@ -41,12 +41,12 @@ async fn ask<T>(
 
 /// Goes from the channel to its admin and to a proxy, and connects to that.
 async fn proxy(
-    shell: &Shell,
+    runtime: &Runtime,
     broker: &HostPort,
     channel: &str,
     [admin, obtain, connect]: [&str; 3],
 ) -> Result<Client, Failure> {
-    let client = |reference| Client::new(shell.clone(), reference, Location::InProcess);
+    let client = |reference| Client::new(runtime.clone(), reference, Location::InProcess);
     let mut object = client(format!("corbaloc::1.2@{broker}/{channel}").parse()?);
     for operation in [admin, obtain] {
         object = client(ask(&mut object, operation, |results, _| ObjectRef::read(results).ok()?).await?);
@@ -60,8 +60,8 @@ async fn proxy(
 }
 
 impl Supplier {
-    pub async fn connect(shell: &Shell, broker: &HostPort, channel: &str) -> Result<Self, Failure> {
-        proxy(shell, broker, channel, ["for_suppliers", "obtain_push_consumer", "connect_push_supplier"])
+    pub async fn connect(runtime: &Runtime, broker: &HostPort, channel: &str) -> Result<Self, Failure> {
+        proxy(runtime, broker, channel, ["for_suppliers", "obtain_push_consumer", "connect_push_supplier"])
             .await
             .map(Self)
     }
@@ -73,8 +73,8 @@ impl Supplier {
 }
 
 impl Consumer {
-    pub async fn connect(shell: &Shell, broker: &HostPort, channel: &str) -> Result<Self, Failure> {
-        proxy(shell, broker, channel, ["for_consumers", "obtain_pull_supplier", "connect_pull_consumer"])
+    pub async fn connect(runtime: &Runtime, broker: &HostPort, channel: &str) -> Result<Self, Failure> {
+        proxy(runtime, broker, channel, ["for_consumers", "obtain_pull_supplier", "connect_pull_consumer"])
             .await
             .map(Self)
     }

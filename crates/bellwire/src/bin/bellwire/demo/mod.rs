@@ -15,8 +15,8 @@ use bellwire::core::{Hub, Route};
 use bellwire::lwes::broker::Emission;
 use bellwire::lwes::{Address, Builder, Emitter, Listener};
 use bellwire::xmlblaster::Wire;
-use bellwire::{Broker, Config, HostPort, HubOptions, ShellOptions, Value};
-use bellwire_net::{Access, AccessOptions, Shell};
+use bellwire::{Broker, Config, HostPort, HubOptions, RuntimeOptions, Value};
+use bellwire_net::{Access, AccessOptions, Runtime};
 
 use crate::{Failure, daemon};
 
@@ -48,17 +48,17 @@ pub fn run(Arguments { once }: Arguments) -> Result<ExitCode, Failure> {
     let journal = Listener::bind(&Address::new(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0)))?;
     let broker = start_broker(journal.receiver().local_address())?;
     // The CORBA and XML-RPC clients need threads of their own to run on.
-    let (shell, _workers) = Shell::start(
+    let (runtime, _workers) = Runtime::start(
         Hub::new(HubOptions::default()),
         Access::new(AccessOptions::default(), None)?,
-        ShellOptions::default(),
+        RuntimeOptions::default(),
     )?;
     let (ended, outcome) = std::sync::mpsc::channel();
     let places = Places::of(&broker).ok_or("a listener has not started")?;
-    let own_shell = shell.clone();
-    shell.spawn(async move || {
+    let own_runtime = runtime.clone();
+    runtime.spawn(async move || {
         let played = async {
-            let mut cast = Cast::connect(&own_shell, &places, journal).await?;
+            let mut cast = Cast::connect(&own_runtime, &places, journal).await?;
             print(&format!("{}\n{}", places.described, cast.play(1).await?))?;
             if !once {
                 print(&format!("The status page is at {}\nEvents keep coming until Ctrl-C. To see them: bellwire sub '>' --server {}\n", places.page, places.nats))?;
@@ -124,13 +124,13 @@ impl Places {
 }
 
 impl Cast {
-    async fn connect(shell: &Shell, places: &Places, journal: Listener) -> Result<Self, Failure> {
+    async fn connect(runtime: &Runtime, places: &Places, journal: Listener) -> Result<Self, Failure> {
         let nats = Client::connect(&places.nats.to_string())?;
         ROUTES.into_iter().try_for_each(|(from, _)| nats.subscribe(from).map(drop))?;
         Ok(Self {
-            radio: corba::Supplier::connect(shell, &places.corba, "radio").await?,
-            console: corba::Consumer::connect(shell, &places.corba, "clicks").await?,
-            shop: xmlblaster::Session::log_in(shell, &places.xmlrpc).await?,
+            radio: corba::Supplier::connect(runtime, &places.corba, "radio").await?,
+            console: corba::Consumer::connect(runtime, &places.corba, "clicks").await?,
+            shop: xmlblaster::Session::log_in(runtime, &places.xmlrpc).await?,
             site: Emitter::connect(&Address::new(places.lwes))?,
             journal,
             nats,

@@ -2,7 +2,7 @@
 
 use bellwire::HostPort;
 use bellwire::core::Location;
-use bellwire_net::Shell;
+use bellwire_net::Runtime;
 use bellwire_net::http::Client;
 
 use crate::Failure;
@@ -33,8 +33,8 @@ async fn call(client: &mut Client, method: &str, parameters: &[&str]) -> Result<
 }
 
 impl Session {
-    pub async fn log_in(shell: &Shell, broker: &HostPort) -> Result<Self, Failure> {
-        let mut client = Client::new(shell, &format!("http://{broker}/"), Location::InProcess)?;
+    pub async fn log_in(runtime: &Runtime, broker: &HostPort) -> Result<Self, Failure> {
+        let mut client = Client::new(runtime, &format!("http://{broker}/"), Location::InProcess)?;
         let id = call(&mut client, "authenticate.login", &["shop", "", "<qos/>", ""]).await?.concat();
         Ok(Self { client, id })
     }

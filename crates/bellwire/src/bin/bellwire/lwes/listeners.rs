@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use bellwire::lwes::print::{self, Style};
 use bellwire::lwes::{Event, Listener};
-use bellwire_net::Complaints;
+use bellwire_net::ThrottledLog;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::{Group, clock, note_reach};
@@ -65,7 +65,7 @@ impl Printing {
         }
         note_reach(listener.receiver().local_address());
         let style = if self.unquoted { Style::Unquoted } else { Style::Quoted };
-        let (mut output, complaints) = (Output::new(), Complaints::default());
+        let (mut output, throttled_log) = (Output::new(), ThrottledLog::default());
         let (mut count, mut due) = (0_u64, counts.then(|| Instant::now() + COUNT_INTERVAL));
         let end = loop {
             let received =
@@ -76,7 +76,7 @@ impl Printing {
                             print::event(&event, style, &mut output.buffer);
                         }
                     }
-                    Err(loss) => complaints.warn(format_args!("{loss}")),
+                    Err(loss) => throttled_log.warn(format_args!("{loss}")),
                 });
             if due.is_some_and(|due| due <= Instant::now()) {
                 writeln!(output.buffer, "{} : {}", clock(), std::mem::take(&mut count))?;

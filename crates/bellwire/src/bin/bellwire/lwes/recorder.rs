@@ -9,7 +9,7 @@ use bellwire::lwes::codec::read_name;
 use bellwire::lwes::journal::{Compression, Journal, Record};
 use bellwire::lwes::udp::Receiver;
 use bellwire::lwes::{Loss, Receipt};
-use bellwire_net::Complaints;
+use bellwire_net::ThrottledLog;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 
@@ -48,7 +48,7 @@ pub fn run(mut receiver: Receiver, shelf: Shelf, site: u16, interval: u32) -> io
         chunk: Chunk::default(),
         due: None,
         commands_paid: Instant::now(),
-        complaints: Complaints::default(),
+        throttled_log: ThrottledLog::default(),
     };
     log::info!("recording what is sent to {}", receiver.local_address());
     let mut rotation = next_rotation(Receipt::now(), interval);
@@ -96,7 +96,7 @@ struct Intake {
     due: Option<Instant>,
     /// Each rotate command that is obeyed moves this on by a second.
     commands_paid: Instant,
-    complaints: Complaints,
+    throttled_log: ThrottledLog,
 }
 
 impl Intake {
@@ -104,7 +104,7 @@ impl Intake {
     fn take(&mut self, received: Result<(&[u8], Receipt), Loss>) {
         let (payload, receipt) = match received {
             Ok(datagram) => datagram,
-            Err(loss) => return self.complaints.warn(format_args!("{loss}")),
+            Err(loss) => return self.throttled_log.warn(format_args!("{loss}")),
         };
         if self.due.is_none() {
             self.due = Some(Instant::now() + CHUNK_WAIT);
@@ -124,7 +124,7 @@ impl Intake {
         match may {
             true => self.commands_paid = self.commands_paid.max(now) + Duration::from_secs(1),
             false => self
-                .complaints
+                .throttled_log
                 .warn(format_args!("a rotate command was recorded but not obeyed, as there are too many")),
         }
         may

@@ -1,0 +1,5 @@
+//! What omniEvents adds to the Event Service: a channel factory, and channels and proxies that outlive a restart.
+
+pub(crate) mod directory;
+pub(crate) mod factory;
+pub(crate) mod records;

@@ -1,0 +1,318 @@
+//! One subscriber: its queue, its state and its counters.
+
+mod flow;
+mod subscriptions;
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::hub::metrics::Tally;
+use crate::named::{Ledger, StorageHandle};
+use crate::queue::block::Run;
+use crate::subject::Pattern;
+use crate::{Channel, Charge, DropCounts, DropReason, Hub, Identity, Load, OnRevoked, QueueLimits};
+
+/// How a subscriber is set up.
+#[derive(Clone, Debug)]
+pub struct SubscriberOptions {
+    /// What logs and dead letters call it. It must hold no secret.
+    pub name: Arc<str>,
+    /// What the status and the metrics group it under. With none, they leave it out.
+    pub protocol: Cow<'static, str>,
+    /// Whose permissions apply to its subscriptions.
+    pub identity: Identity,
+    /// What becomes of a subscription that those no longer allow.
+    pub on_revoked: OnRevoked,
+    /// Its queue, which includes the events being delivered.
+    pub queue: QueueLimits,
+    /// How long it may hold up publishers without progress before it is closed; `None` for ever.
+    pub stall_timeout: Option<Duration>,
+    /// Whether its queue can be read after the broker has stopped, so that stopping need not wait.
+    pub outlives_broker: bool,
+}
+
+impl SubscriberOptions {
+    /// The defaults: a blocking queue of 64 MiB, and a stall timeout of a minute.
+    pub fn new(name: impl Into<Arc<str>>) -> Self {
+        Self::of("in-process", name)
+    }
+
+    /// The same for a subscriber of `protocol`.
+    pub fn of(protocol: impl Into<Cow<'static, str>>, name: impl Into<Arc<str>>) -> Self {
+        Self {
+            name: name.into(),
+            protocol: protocol.into(),
+            identity: Identity::default(),
+            on_revoked: OnRevoked::default(),
+            queue: QueueLimits::default(),
+            stall_timeout: Some(Duration::from_secs(60)),
+            outlives_broker: false,
+        }
+    }
+}
+
+/// Where a subscriber is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// It is taking events.
+    Active,
+    /// It is away or unreachable. It queues to its limit and then rejects, so it blocks nobody.
+    Inactive,
+    /// It gets no new events, and closes once its queue has been taken.
+    Finishing,
+    /// It has ended, and its queue was dropped for this reason.
+    Closed(DropReason),
+}
+
+/// A subscriber's counters, in events. Always `matched = delivered + queued + dropped`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SubscriberStats {
+    /// Its name.
+    pub name: Arc<str>,
+    /// Its status.
+    pub status: Status,
+    /// Routed to it, once for each matching subscription.
+    pub matched: u64,
+    /// Known to have arrived.
+    pub delivered: u64,
+    /// Waiting, or being delivered.
+    pub queued: Load,
+    /// Given up.
+    pub dropped: DropCounts,
+    /// How many channels it is holding up.
+    pub blocking: usize,
+}
+
+/// Manages a subscriber from any thread. Its events come out of its [`Inbox`](crate::Inbox).
+#[derive(Clone)]
+pub struct Subscriber(Arc<Shared>);
+
+struct Shared {
+    hub: Hub,
+    slot: usize,
+    options: SubscriberOptions,
+    handle: Option<StorageHandle>,
+    tally: Arc<Tally>,
+    /// Outside the lock, since a connection looks at it in every turn.
+    was_rechecked: AtomicBool,
+    state: Mutex<State>,
+}
+
+pub(crate) struct State {
+    pub(crate) status: Status,
+    runs: VecDeque<Run>,
+    /// A named subscriber has this in place of `runs`.
+    pub(crate) ledger: Option<Box<Ledger>>,
+    /// The memory of `runs` itself, which dominates when many queues share small events.
+    ring: Charge,
+    /// `runs` and what the inbox has taken but not settled.
+    pub(crate) queued: Load,
+    /// Channels that put this queue over a limit, by queue rule, and wait for it to come back under.
+    holding: Vec<(Channel, u16)>,
+    /// How often it has turned inactive while it held channels, since it was last within its limit.
+    lapses: u8,
+    /// Events rejected since the last that was queued.
+    missed: u32,
+    address: Option<Arc<str>>,
+    failure: Option<Arc<str>>,
+    /// Subscriptions that have lost their right, until the owner takes the list.
+    revoked: Vec<(u32, Pattern)>,
+    watched: bool,
+    probe_wanted: bool,
+    pub(crate) wake_on_events: Option<Waker>,
+    pub(crate) wake_on_close: Option<Waker>,
+    pub(crate) matched: u64,
+    delivered: u64,
+    /// Most subscribers never drop any.
+    dropped: Option<Box<DropCounts>>,
+    /// Counts settlements. A stalled subscriber is one for which this stands still.
+    progress: u64,
+}
+
+impl PartialEq for Subscriber {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Subscriber {
+    pub(crate) fn new(hub: Hub, slot: usize, options: SubscriberOptions, handle: Option<StorageHandle>) -> Self {
+        let state = Mutex::new(State {
+            status: if handle.is_some() { Status::Inactive } else { Status::Active },
+            ledger: handle.clone().map(|handle| Box::new(Ledger::new(handle))),
+            runs: VecDeque::with_capacity(1),
+            ring: hub.budget().charge(0),
+            queued: Load::default(),
+            holding: Vec::new(),
+            lapses: 0,
+            missed: 0,
+            address: None,
+            failure: None,
+            revoked: Vec::new(),
+            watched: false,
+            probe_wanted: false,
+            wake_on_events: None,
+            wake_on_close: None,
+            matched: 0,
+            delivered: 0,
+            dropped: None,
+            progress: 0,
+        });
+        let tally = hub.metrics().tally(&options.protocol);
+        Self(Arc::new(Shared { hub, slot, options, handle, tally, was_rechecked: false.into(), state }))
+    }
+
+    /// The options it was made with.
+    pub fn options(&self) -> &SubscriberOptions {
+        &self.0.options
+    }
+
+    /// Switches between [`Status::Active`] and [`Status::Inactive`].
+    pub fn set_active(&self, active: bool) {
+        self.switch(self.lock(), active);
+    }
+
+    pub(crate) fn switch(&self, mut state: MutexGuard<'_, State>, active: bool) {
+        if matches!(state.status, Status::Active | Status::Inactive) {
+            state.lapses = state.lapses.saturating_add((!active && !state.holding.is_empty()).into());
+            state.status = if active { Status::Active } else { Status::Inactive };
+            self.unlock_and_release(state);
+        }
+    }
+
+    /// Asks [`deliver`](crate::deliver) to ping the callback if there is nothing to send it.
+    pub fn probe(&self) {
+        let mut state = self.0.state.lock();
+        state.probe_wanted = true;
+        if let Some(waker) = state.wake_on_events.take() {
+            waker.wake();
+        }
+    }
+
+    /// Ends all subscriptions, and closes the subscriber once its queue has been taken.
+    pub fn finish(&self) {
+        self.end(Status::Finishing, None);
+    }
+
+    /// Ends the subscriber now, and drops its queue for `reason`.
+    pub fn close(&self, reason: DropReason) {
+        self.end(Status::Closed(reason), None);
+    }
+
+    /// Does nothing if `lease` is no longer the one in force.
+    pub(crate) fn end(&self, status: Status, lease: Option<u64>) {
+        let dead_letters = self.0.handle.is_some() && self.0.hub.wants_dead_letters();
+        let mut router = self.0.hub.router().write();
+        let mut state = self.0.state.lock();
+        match state.status {
+            _ if state.end_of(lease).is_some() => return,
+            Status::Finishing | Status::Closed(_) => {}
+            Status::Active | Status::Inactive => router.leave(self),
+        }
+        drop(router);
+        state.status = status;
+        state.wake_all();
+        let Status::Closed(reason) = status else {
+            return self.unlock_and_release(state);
+        };
+        let mut runs = Vec::from(std::mem::take(&mut state.runs));
+        state.ring.set(0);
+        if let Some(ledger) = &mut state.ledger {
+            runs = ledger.close(dead_letters);
+        }
+        if self.stored_queue().is_some() && state.queued.events > 0 {
+            let events = std::mem::take(&mut state.queued).events;
+            state.count_dropped(reason, events);
+            self.0.hub.log_drop(&self.0.options.name, reason, "", events);
+        }
+        self.drop_runs(state, reason, "", &runs);
+    }
+
+    /// No other subscriber has this while this one exists.
+    pub fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    /// Says where it is being called, for the status. It must hold no secret.
+    pub fn set_address(&self, address: Option<Arc<str>>) {
+        self.lock().address = address;
+    }
+
+    /// Where it is being called.
+    pub fn address(&self) -> Option<Arc<str>> {
+        self.lock().address.clone()
+    }
+
+    /// Says why calls to it are failing, or with `None` that they work again. It must hold no secret.
+    pub fn set_failure(&self, cause: Option<Arc<str>>) {
+        self.lock().failure = cause;
+    }
+
+    /// Why calls to it are failing, if they are.
+    pub fn failure(&self) -> Option<Arc<str>> {
+        self.lock().failure.clone()
+    }
+
+    /// The channels that it is holding up.
+    pub fn held_channels(&self) -> Vec<Channel> {
+        self.lock().holding.iter().map(|(channel, _)| channel.clone()).collect()
+    }
+
+    /// What is waiting or being delivered.
+    pub fn queued(&self) -> Load {
+        self.0.state.lock().queued
+    }
+
+    /// The counters now.
+    pub fn stats(&self) -> SubscriberStats {
+        let state = self.0.state.lock();
+        SubscriberStats {
+            name: self.0.options.name.clone(),
+            status: state.status,
+            matched: state.matched,
+            delivered: state.delivered,
+            queued: state.queued,
+            dropped: state.dropped.as_deref().copied().unwrap_or_default(),
+            blocking: state.holding.len(),
+        }
+    }
+
+    /// Ready, with the reason, once the subscriber is closed. Only the last task to ask is woken.
+    pub fn poll_closed(&self, context: &mut Context<'_>) -> Poll<DropReason> {
+        self.poll_end_of(None, context)
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock()
+    }
+
+    pub(crate) fn hub(&self) -> &Hub {
+        &self.0.hub
+    }
+
+    pub(crate) fn handle(&self) -> Option<&StorageHandle> {
+        self.0.handle.as_ref()
+    }
+
+    /// The storage's id for its queue, if that is stored.
+    pub(crate) fn stored_queue(&self) -> Option<u64> {
+        self.handle().filter(|handle| handle.stored).map(|handle| handle.queue)
+    }
+
+    pub(crate) fn slot(&self) -> usize {
+        self.0.slot
+    }
+}
+
+pub(crate) fn remember(slot: &mut Option<Waker>, context: &Context<'_>) {
+    match slot {
+        Some(waker) => waker.clone_from(context.waker()),
+        None => *slot = Some(context.waker().clone()),
+    }
+}
