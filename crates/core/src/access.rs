@@ -78,6 +78,11 @@ pub trait Permissions: Send + Sync {
     /// Whether `who` may perform `action` on `subject`, which is a pattern when subscribing.
     fn allows(&self, who: &Identity, action: Action, subject: &[u8]) -> bool;
 
+    /// Whether `who` may publish on every subject, so that a batch's need not be asked about one by one.
+    fn allows_all_publishing(&self, _who: &Identity) -> bool {
+        false
+    }
+
     /// Called when a client has been refused, so that it can be logged. Locks may be held.
     fn on_refusal(&self, _who: &Identity, _action: Action, _subject: &[u8]) {}
 }

@@ -2,7 +2,7 @@
 
 use super::Hub;
 use crate::subject::is_brokers_own;
-use crate::{ADMIN_SUBJECT, Action, DropReason, Identity, OnRevoked, Refusal};
+use crate::{ADMIN_SUBJECT, Action, Batch, DropReason, Identity, OnRevoked, Refusal};
 
 impl Hub {
     /// Whether `who` may perform `action` on `subject`. Use it to narrow a list, and [`check`](Self::check) to refuse.
@@ -22,6 +22,15 @@ impl Hub {
             }
             _ => Ok(()),
         }
+    }
+
+    pub(crate) fn check_batch(&self, who: &Identity, batch: &Batch) -> Result<(), Refusal> {
+        if self.0.permissions.as_ref().is_some_and(|rules| !rules.allows_all_publishing(who)) {
+            for (subject, _) in batch.stretches() {
+                self.check(who, Action::Publish, subject)?;
+            }
+        }
+        Ok(())
     }
 
     /// Checks that `who` may ask for answers on `reply`.

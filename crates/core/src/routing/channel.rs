@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use crate::queue::block::{Block, Run};
 use crate::routing::fan_out::{Audience, Routed, Source};
 use crate::{
-    Action, Batch, Commit, DropCounts, DropReason, Event, Hub, Identity, Load, Overflow, QueueLimits, StorageError,
-    Storing, Subscriber,
+    Batch, Commit, DropCounts, DropReason, Event, Hub, Identity, Load, Overflow, QueueLimits, StorageError, Storing,
+    Subscriber,
 };
 
 /// The bounded master queue in front of routing. Clones are the same channel.
@@ -181,9 +181,7 @@ impl Channel {
     /// Routes or queues `batch` on behalf of `who`.
     pub fn publish(&self, who: &Identity, batch: Batch) -> Result<Admission, Refusal> {
         let hub = &self.0.hub;
-        for (subject, _) in batch.stretches() {
-            hub.check(who, Action::Publish, subject)?;
-        }
+        hub.check_batch(who, &batch)?;
         if hub.is_stopping() {
             return Err(Refusal::Stopping);
         }

@@ -149,20 +149,20 @@ struct Divider<'a> {
 impl<'a> Divider<'a> {
     /// Finds the longest ranges of events that the same subscriptions match, and assigns each.
     fn divide(&mut self) {
-        let (mut lists, mut next_lists) = (Found::new(), Found::new());
+        let (mut lists, mut next_lists) = (&mut Found::new(), &mut Found::new());
         let (mut start, mut rule) = (0, 0);
         for (subject, events) in self.block.stretches() {
             next_lists.clear();
-            self.router.table.trie.find(subject, &mut next_lists);
+            self.router.table.trie.find(subject, next_lists);
             let next_rule = self.hub.queue_rule_for(subject);
             let same = |(list, next): (&&[Entry], &&[Entry])| std::ptr::eq(*list, *next);
-            if rule != next_rule || lists.len() != next_lists.len() || !lists.iter().zip(&next_lists).all(same) {
-                self.assign(&lists, start..events.start, rule);
+            if rule != next_rule || lists.len() != next_lists.len() || !lists.iter().zip(&*next_lists).all(same) {
+                self.assign(lists, start..events.start, rule);
                 (start, rule) = (events.start, next_rule);
                 std::mem::swap(&mut lists, &mut next_lists);
             }
         }
-        self.assign(&lists, start..self.block.len() as u32, rule);
+        self.assign(lists, start..self.block.len() as u32, rule);
     }
 
     fn may_receive(&self, entry: &Entry) -> bool {
@@ -175,7 +175,8 @@ impl<'a> Divider<'a> {
         }
     }
 
-    #[inline]
+    // It runs for each delivery, and with a mere hint it is left as a call.
+    #[inline(always)]
     fn add(&mut self, entry: &Entry, events: Range<u32>, rule: u16) {
         let member = &self.router.members[entry.slot as usize];
         match (member.stored, self.source) {
@@ -250,6 +251,7 @@ impl<'a> Divider<'a> {
         }
     }
 
+    #[cold]
     fn withhold(&mut self, entry: &Entry, index: u32, reason: DropReason) {
         let is_stored = self.router.members[entry.slot as usize].stored.is_some();
         if is_stored && matches!(self.source, Source::Channel(_, Audience::Unstored)) {

@@ -242,6 +242,11 @@ impl Permissions for Access {
             && self.also.as_ref().is_none_or(|also| also.allows(who, action, subject))
     }
 
+    fn allows_all_publishing(&self, who: &Identity) -> bool {
+        (!self.limits_subjects.load(Relaxed) || who.is_broker())
+            && self.also.as_ref().is_none_or(|also| also.allows_all_publishing(who))
+    }
+
     fn on_refusal(&self, who: &Identity, action: Action, subject: &[u8]) {
         let verb = if action == Action::Publish { "publish on" } else { "subscribe to" };
         self.refusals.warn(format_args!("refused: {who} may not {verb} {}", subject::redact(subject)));
