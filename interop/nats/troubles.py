@@ -31,10 +31,11 @@ async def main():
     print("back after being slow", flush=True)
 
     await client.request("$BW.durable.open.full", b'{"subscriptions": ["kept"]}', timeout=10)
+    numbered = {"Bellwire-Publisher": "p", "Bellwire-Sequence": "1"}
     try:
         deadline = time.monotonic() + 20
         while time.monotonic() < deadline:
-            await client.publish("kept", bytes(100_000))
+            await client.publish("kept", bytes(100_000), headers=numbered)
             await client.flush(2)
     except FlushTimeoutError:
         await back.get()
