@@ -58,7 +58,7 @@ pub(crate) struct Gateway {
     types: Types,
     /// The ids of the callbacks that subscribe to each subject.
     subscribers: Mutex<foldhash::HashMap<String, Vec<String>>>,
-    couriers: Quota,
+    retriers: Quota,
     throttled_log: ThrottledLog,
 }
 
@@ -97,7 +97,7 @@ impl Gateway {
             types: Types::new(&options.idl_prefix),
             options,
             subscribers: Mutex::default(),
-            couriers: Quota::new(usize::MAX),
+            retriers: Quota::new(usize::MAX),
             throttled_log: ThrottledLog::default(),
         });
         for named in store.all(KIND) {
@@ -131,14 +131,14 @@ impl Gateway {
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        self.couriers.used() == 0
+        self.retriers.used() == 0
     }
 
     /// Takes the queue over from any earlier callback object.
     fn deliver(self: &Arc<Self>, named: &Named, Registration { reference, timeout, client }: Registration) {
         named.subscriber().set_address(reference.endpoints().first().map(|endpoint| endpoint.to_string().into()));
         let (gateway, named, inbox, place) =
-            (self.clone(), named.clone(), named.subscriber().attach(None), self.couriers.take());
+            (self.clone(), named.clone(), named.subscriber().attach(None), self.retriers.take());
         self.orb.runtime().spawn(async move || {
             let policy = RetryPolicy {
                 longest_pause: Duration::from_secs(2),

@@ -84,7 +84,7 @@ pub(crate) struct Engine {
     tidy_sooner: Notify,
     /// For dead messages.
     channel: Channel,
-    couriers: Quota,
+    retriers: Quota,
     access_watch: OnceLock<Watch>,
 }
 
@@ -154,7 +154,7 @@ impl Engine {
             state: Mutex::new(state),
             tidy_sooner: Notify::new(),
             channel: runtime.hub().channel("xmlBlaster", QueueLimits::default()),
-            couriers: Quota::new(usize::MAX),
+            retriers: Quota::new(usize::MAX),
             access_watch: OnceLock::new(),
         });
         engine.restore();
@@ -268,7 +268,7 @@ impl Engine {
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        self.couriers.used() == 0
+        self.retriers.used() == 0
     }
 }
 

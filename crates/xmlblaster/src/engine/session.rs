@@ -184,7 +184,7 @@ impl Session {
             gather: login.qos.addresses[0].collect_time,
             ..RetryPolicy::default()
         };
-        let (session, inbox, place) = (self.clone(), self.subscriber().attach(None), engine.couriers.take());
+        let (session, inbox, place) = (self.clone(), self.subscriber().attach(None), engine.retriers.take());
         let engine = engine.clone();
         engine.runtime.clone().spawn(async move || {
             let adapt = |address| Box::new(Adapter::new(&engine, &session, &login, address)) as _;
