@@ -74,7 +74,7 @@ impl Inbox {
     }
 
     /// Records that the parcel's first `count` events were sent. A named subscriber keeps them
-    /// until they are [judged](Subscriber::judge); for any other they have arrived.
+    /// until they are [acknowledged](Subscriber::acknowledge); for any other they have arrived.
     pub fn sent(&mut self, count: usize) {
         if self.is_leased() { Run::remove_first(&mut self.hand, count, drop) } else { self.delivered(count) }
     }
