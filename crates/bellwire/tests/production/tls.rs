@@ -150,6 +150,8 @@ fn a_reload_closes_the_clients_whose_certificates_would_no_longer_be_let_in() {
         idle.args("s_client -brief -ign_eof -cert ann.pem -key ann.key -connect".split(' ')).arg(&site.corba);
         let mut idle = Process::start(idle.current_dir(&site.directory));
         idle.stderr.find("CONNECTION ESTABLISHED");
+        // A LocateRequest, since a connection that never sends anything would be closed for that.
+        idle.child.stdin.as_ref().unwrap().write_all(b"GIOP\x01\0\x01\x03\x08\0\0\0\x01\0\0\0\0\0\0\0").unwrap();
 
         site.reload(&settings("both.pem", "ann"));
         output_of(&mut publish(&site, files));
