@@ -34,7 +34,11 @@ pub(crate) fn text(runtime: &Runtime, store: &Store) -> String {
             .filter(|(protocol, _)| !protocol.is_empty())
     };
     let mut sums: BTreeMap<_, _> = protocols().map(|(protocol, _)| (protocol, [0; GAUGES.len()])).collect();
+    let mut ages: BTreeMap<_, _> = protocols().map(|(protocol, _)| (protocol, 0)).collect();
     for (subscriber, stats) in listed_subscribers(hub) {
+        if let Some((oldest, age)) = ages.get_mut(&*subscriber.options().protocol).zip(subscriber.oldest_age()) {
+            *oldest = age.as_secs().max(*oldest);
+        }
         let own = [
             1,
             (stats.status != Status::Active).into(),
@@ -56,6 +60,8 @@ pub(crate) fn text(runtime: &Runtime, store: &Store) -> String {
     for (index, (name, help)) in GAUGES.into_iter().enumerate() {
         family(name, help, "protocol", &mut sums.iter().map(|(protocol, sums)| (*protocol, sums[index])));
     }
+    let help = "How long the oldest event of any durable subscriber has waited";
+    family("oldest_event_age_seconds", help, "protocol", &mut ages.into_iter());
     family("build_info", "The release", "version", &mut [(env!("CARGO_PKG_VERSION"), 1)].into_iter());
     let plain = [
         ("accepted_events_total", "Events taken from publishers", hub.metrics().accepted()),

@@ -168,7 +168,11 @@ impl Watch {
                 Progress { delivered: stats.delivered, behind: behind.unwrap_or((self.at, stats.matched)) },
             );
         }
-        let lag = |subscriber: &Subscriber| self.at - self.subscribers[&subscriber.id()].behind.0;
+        // Only a named subscriber knows when its events were queued. For the others it is measured by watching.
+        let watched = |subscriber: &Subscriber| self.at - self.subscribers[&subscriber.id()].behind.0;
+        let lag_of = |subscriber: &Subscriber| subscriber.oldest_age().unwrap_or_else(|| watched(subscriber));
+        let lags: HashMap<_, _> = all.iter().map(|(subscriber, _)| (subscriber.id(), lag_of(subscriber))).collect();
+        let lag = |subscriber: &Subscriber| lags[&subscriber.id()];
         all.sort_by_cached_key(|(subscriber, stats)| {
             Reverse((
                 stats.blocking > 0 && !lag(subscriber).is_zero(),
@@ -180,8 +184,8 @@ impl Watch {
             ))
         });
         let row = |(subscriber, stats): &(Subscriber, SubscriberStats)| {
-            let (options, queued) = (subscriber.options(), stats.queued);
-            let by_events = options.queue.events.map_or(0.0, |most| queued.events as f64 / most as f64);
+            let (options, limits, queued) = (subscriber.options(), subscriber.limits(), stats.queued);
+            let by_events = limits.events.map_or(0.0, |most| queued.events as f64 / most as f64);
             Value::fields([
                 ("name", (*stats.name).into()),
                 ("protocol", (*options.protocol).into()),
@@ -204,7 +208,7 @@ impl Watch {
                 ("rate", window.growth(stats.delivered, earlier(subscriber).map(|earlier| earlier.delivered))),
                 ("queued", count(queued.events)),
                 ("queued_bytes", count(queued.bytes)),
-                ("fill", rounded(by_events.max(queued.bytes as f64 / options.queue.bytes as f64).min(1.0))),
+                ("fill", rounded(by_events.max(queued.bytes as f64 / limits.bytes as f64).min(1.0))),
                 ("lag_s", lag(subscriber).as_secs().into()),
                 ("dropped", by_reason(&stats.dropped)),
                 (

@@ -8,8 +8,8 @@ use bellwire_core::filter::Filter;
 use bellwire_core::subject::{Pattern, SubjectError};
 use bellwire_core::value::Value;
 use bellwire_core::{
-    Identity, Location, OnRevoked, Overflow, QueueLimits, SourceError, StorageHandle, SubscribeError, Subscriber,
-    SubscriberOptions, Subscription,
+    Backing, Identity, Location, OnRevoked, Overflow, QueueLimits, SourceError, StorageHandle, SubscribeError,
+    Subscriber, SubscriberOptions, Subscription,
 };
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -147,9 +147,8 @@ impl Named {
                 profile.label.as_str(),
             )
         };
-        let subscriber = store
-            .hub
-            .named_subscriber(options, StorageHandle { storage: store.clone(), queue, stored: profile.stored });
+        let backing = if profile.stored { Backing::Stored } else { Backing::Memory };
+        let subscriber = store.hub.named_subscriber(options, StorageHandle { storage: store.clone(), queue, backing });
         let (interests, ended, tags) = Default::default();
         let state = Mutex::new(State { memo, interests, ended, tags });
         Self(Arc::new(Inner { store: Arc::downgrade(store), queue, profile, subscriber, state }))

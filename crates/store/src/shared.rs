@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
-use bellwire_core::{Append, Commit, FreeSpace, Hub, Storage, StorageError, Subscriber};
+use bellwire_core::{Append, Commit, DropReason, FreeSpace, Hub, Parcel, Storage, StorageError, Subscriber};
 use parking_lot::{Condvar, Mutex, RwLock};
 
 use crate::StoreOptions;
@@ -191,6 +191,26 @@ impl Storage for Shared {
 
     fn settle(&self, queue: u64, numbers: Range<u64>) {
         self.change(|catalog| catalog.settle(queue, numbers));
+    }
+
+    fn give_up(&self, queue: u64, parcel: Parcel<'_>, _: DropReason, _: &str) {
+        self.change(|catalog| {
+            for delivery in parcel.iter() {
+                catalog.settle(queue, delivery.number()..delivery.number() + 1);
+            }
+        });
+    }
+
+    fn keeps_dead_letters(&self) -> bool {
+        false
+    }
+
+    // This format has no place for the count.
+    fn note_sent(&self, _: u64, _: Range<u64>, _: u8) {}
+
+    // The catalog has no times.
+    fn oldest(&self, _: u64) -> Option<Duration> {
+        None
     }
 
     fn closed(&self, queue: u64) {

@@ -9,6 +9,7 @@ mod commit;
 mod ledger;
 mod terms;
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -24,10 +25,13 @@ pub use terms::{LANE_NUMBERS, PRIORITY_HEADER, TTL_HEADER, Terms};
 
 use crate::queue::block::{Block, Run, Span};
 use crate::queue::subscriber::{State, remember};
-use crate::{Batch, DropReason, Inbox, Load, Status, Subscriber};
+use crate::{Batch, DropReason, Inbox, Load, Parcel, Status, Subscriber};
 
 /// Looks after named subscribers: it has the clock, and the disk for stored queues. Its methods
-/// are called with locks held, so they must neither block nor call back.
+/// are called with locks held, so they must neither block nor call back. [`oldest`](Self::oldest) is the exception.
+///
+/// A stored queue's delivery numbers rise within each lane, and may have gaps. The copies of one event have
+/// consecutive numbers.
 pub trait Storage: Send + Sync {
     /// The time since the Unix epoch, for times to live, which run over a restart.
     fn now(&self) -> Duration;
@@ -51,6 +55,20 @@ pub trait Storage: Send + Sync {
 
     /// Notes that these numbers need not be kept.
     fn settle(&self, queue: u64, numbers: Range<u64>);
+
+    /// Settles events that a stored queue has dropped, and keeps them as dead letters in the same commit.
+    fn give_up(&self, queue: u64, parcel: Parcel<'_>, reason: DropReason, detail: &str);
+
+    /// Whether it keeps dead letters, so that a closed queue must be fetched to its end and given up.
+    fn keeps_dead_letters(&self) -> bool;
+
+    /// Notes that these have now been sent `times` times. If that is 1, the range may also cover numbers that
+    /// are not the queue's, or that have been sent more often.
+    fn note_sent(&self, queue: u64, numbers: Range<u64>, times: u8);
+
+    /// When a queue's oldest unsettled event was stored, since the Unix epoch. It is called with no lock
+    /// held, and may read the disk.
+    fn oldest(&self, queue: u64) -> Option<Duration>;
 
     /// The subscriber has been closed. Its events may still be fetched, to become dead letters.
     fn closed(&self, queue: u64);
@@ -93,8 +111,32 @@ pub struct StorageHandle {
     pub storage: Arc<dyn Storage>,
     /// The storage's id for it.
     pub queue: u64,
-    /// Whether its events are stored, or stay in memory.
-    pub stored: bool,
+    /// Where its events are.
+    pub backing: Backing,
+}
+
+/// Where the events of a subscriber with a [`StorageHandle`] are kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backing {
+    /// In its queue, in memory.
+    Memory,
+    /// In the storage, from which its queue fetches them.
+    Stored,
+    /// In a stream, whose input the subscriber is. It is routed to as a stored queue is, but nobody receives from
+    /// it: its events count as queued until they are [released](Subscriber::released).
+    Stream,
+}
+
+impl StorageHandle {
+    fn is_stored(&self) -> bool {
+        self.backing == Backing::Stored
+    }
+
+    fn note_sent(&self, numbers: Range<u64>, times: u8) {
+        if self.is_stored() {
+            self.storage.note_sent(self.queue, numbers, times);
+        }
+    }
 }
 
 /// How an [`Inbox`] that sends events ahead of their acknowledgements is paced.
@@ -145,6 +187,17 @@ pub struct Piece {
     pub tag: u32,
     /// When they were stored.
     pub since: Duration,
+    /// How often they have been [sent](Storage::note_sent).
+    pub sent_before: u8,
+}
+
+/// The pieces of `block` as runs, each with the time when it was stored.
+fn runs_of(block: &Arc<Block>, pieces: Vec<Piece>) -> impl Iterator<Item = (Run, Duration)> {
+    let mut previous_end = 0;
+    pieces.into_iter().map(move |Piece { events, number, tag, since, sent_before }| {
+        let repeats = events.start < std::mem::replace(&mut previous_end, events.end);
+        (Run { number, ..Run::of(block.clone(), Span { tag, repeats, sent_before, ..Span::of(events) }) }, since)
+    })
 }
 
 impl Subscriber {
@@ -175,10 +228,11 @@ impl Subscriber {
             return false;
         };
         state.wake_reader();
-        match ack {
-            Ack::Never => self.drop_runs(state, DropReason::Refused, "the subscriber rejected it", &settled),
-            _ => self.count_delivered(state, settled.iter().map(Run::load).sum()),
-        }
+        self.settle_runs(
+            state,
+            settled,
+            (ack == Ack::Never).then_some((DropReason::Refused, "the subscriber rejected it")),
+        );
         true
     }
 
@@ -197,11 +251,7 @@ impl Subscriber {
     /// For the storage: the answer to a [`fetch`](Storage::fetch) from `from`.
     pub fn fetched(&self, from: u64, Fetched { batch, pieces, next, lost }: Fetched) {
         let block = Block::new(batch, self.hub().budget());
-        let mut previous_end = 0;
-        let runs = pieces.into_iter().map(|Piece { events, number, tag, since }| {
-            let repeats = events.start < std::mem::replace(&mut previous_end, events.end);
-            (Run { number, ..Run::of(block.clone(), Span { tag, repeats, ..Span::of(events) }) }, since)
-        });
+        let runs = runs_of(&block, pieces);
         let mut state = self.lock();
         let status = state.status;
         let Some(ledger) = &mut state.ledger else { return };
@@ -210,7 +260,7 @@ impl Subscriber {
         } else if !ledger.end_fetch(from, next) {
             return if let Status::Closed(_) = status { ledger.drain_next() } else { state.wake_reader() };
         } else if let Status::Closed(reason) = status {
-            let runs: Vec<_> = runs.map(|(run, _)| run).collect();
+            let runs = ledger.give_up(runs.map(|(run, _)| run).collect(), reason, "");
             MutexGuard::unlocked(&mut state, || self.hub().offer_dead_letters(&self.options().name, reason, "", &runs));
             if let Some(ledger) = &mut state.ledger {
                 ledger.drain_next();
@@ -220,6 +270,58 @@ impl Subscriber {
             ledger.add_fetched(runs, &block, self.hub().budget());
         }
         state.wake_reader();
+        self.count_damaged(state, lost);
+    }
+
+    /// For the storage: the first number in the lane of `number` that the queue has not fetched.
+    pub fn first_unfetched(&self, number: u64) -> u64 {
+        self.lock().ledger.as_ref().map_or(0, |ledger| ledger.first_unfetched(number))
+    }
+
+    /// For the storage: these events, from [`first_unfetched`](Self::first_unfetched) on, have outlived their
+    /// time to live. It must not answer a fetch for this queue between finding them and this call.
+    pub fn expire(&self, Fetched { batch, pieces, lost, .. }: Fetched) {
+        let block = Block::new(batch, self.hub().budget());
+        let mut state = self.lock();
+        // Closing has counted them already.
+        let is_open = !matches!(state.status, Status::Closed(_));
+        let Some(ledger) = state.ledger.as_mut().filter(|_| is_open) else { return };
+        let expired = runs_of(&block, pieces).filter_map(|(run, _)| ledger.claim_unfetched(run)).collect();
+        self.settle_runs(state, expired, Some((DropReason::Expired, "")));
+        self.count_damaged(self.lock(), lost);
+    }
+
+    /// For the storage: this much has left the stream whose input the subscriber is.
+    pub fn released(&self, load: Load) {
+        let mut state = self.lock();
+        state.remove_queued(load);
+        state.delivered += load.events as u64;
+    }
+
+    /// How long a named subscriber's oldest unsettled event has waited. It may read the disk, so hold no lock.
+    pub fn oldest_age(&self) -> Option<Duration> {
+        let handle = self.handle().filter(|_| self.queued().events > 0)?;
+        let since = match handle.backing {
+            Backing::Memory => self.lock().ledger.as_ref()?.oldest_in_memory(),
+            Backing::Stored => handle.storage.oldest(handle.queue),
+            Backing::Stream => None,
+        };
+        Some(handle.storage.now().saturating_sub(since?))
+    }
+
+    /// Counts `runs`, which have left the ledger, as delivered or as `dropped`, and tells the storage.
+    fn settle_runs(&self, state: MutexGuard<'_, State>, runs: Vec<Run>, dropped: Option<(DropReason, &str)>) {
+        let Some(ledger) = &state.ledger else { return };
+        if let Some((reason, detail)) = dropped {
+            let runs = ledger.give_up(runs, reason, detail);
+            self.drop_runs(state, reason, detail, &runs);
+        } else {
+            ledger.release(&runs);
+            self.count_delivered(state, runs.iter().map(Run::load).sum());
+        }
+    }
+
+    fn count_damaged(&self, mut state: MutexGuard<'_, State>, lost: Option<(usize, String)>) {
         if let Some((events, why)) = lost {
             state.remove_queued(Load { events, bytes: 0 });
             state.count_dropped(DropReason::Damaged, events);
@@ -231,7 +333,7 @@ impl Subscriber {
     /// Counts `run` as matched by a stored queue, which takes as many of its events as it has room for.
     pub(crate) fn admit(&self, run: &Run, free: FreeSpace) -> Admitted {
         let mut state = self.lock();
-        let limits = self.options().queue;
+        let limits = state.limits;
         let room = Load { events: limits.events.unwrap_or(usize::MAX), bytes: limits.bytes }.less(state.queued);
         let disk_room = free.room_for(state.queued);
         let within_limit = run.count_within(room).max((state.queued.events == 0).into());
@@ -250,7 +352,7 @@ impl Subscriber {
         lease: u64,
         context: &mut Context<'_>,
         limit: Load,
-        hand: &mut std::collections::VecDeque<Run>,
+        hand: &mut VecDeque<Run>,
     ) -> Poll<Result<(), DropReason>> {
         loop {
             let mut guard = self.lock();
@@ -264,7 +366,7 @@ impl Subscriber {
             if expired.is_empty() {
                 return state.poll_taken(context, !hand.is_empty());
             }
-            self.drop_runs(guard, DropReason::Expired, "", &expired);
+            self.settle_runs(guard, expired, Some((DropReason::Expired, "")));
         }
     }
 
@@ -277,10 +379,7 @@ impl Subscriber {
                 ledger.settle(run.numbers(), &mut settled);
             }
         }
-        match dropped {
-            Some((reason, detail)) => self.drop_runs(state, reason, detail, &settled),
-            None => self.count_delivered(state, settled.iter().map(Run::load).sum()),
-        }
+        self.settle_runs(state, settled, dropped);
     }
 
     /// Puts what is unsettled back at the front of the queue, if `lease` still holds it.
@@ -318,7 +417,7 @@ impl State {
             (Status::Closed(reason), _) => Some(reason),
             (_, Some((ledger, lease))) if !ledger.is_lent_to(lease) => Some(DropReason::Replaced),
             // What is on disk can wait for the next start.
-            (Status::Finishing, Some((ledger, _))) if ledger.handle.stored => Some(DropReason::Shutdown),
+            (Status::Finishing, Some((ledger, _))) if ledger.handle.is_stored() => Some(DropReason::Shutdown),
             _ => None,
         }
     }

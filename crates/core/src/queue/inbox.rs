@@ -215,7 +215,7 @@ impl<'a> Delivery<'a> {
         self.run.number + u64::from(self.index - self.run.span.events.start)
     }
 
-    /// How often a named subscriber is known to have been sent it, since the broker started.
+    /// How often a named subscriber is known to have been sent it.
     pub fn sent_before(&self) -> u8 {
         self.run.span.sent_before
     }

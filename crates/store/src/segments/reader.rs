@@ -149,7 +149,7 @@ fn add(record: &Events<'_>, queue: u64, wanted: &mut &[Range<u64>], bytes: usize
                 {
                     last.events.end += 1;
                 }
-                _ => to.pieces.push(Piece { events: index..index + 1, number, tag, since }),
+                _ => to.pieces.push(Piece { events: index..index + 1, number, tag, since, sent_before: 0 }),
             }
         }
     }

@@ -11,7 +11,7 @@ use super::append::by_lane;
 use super::terms::priority_of;
 use super::{Ack, LANE_NUMBERS, StorageHandle, Terms, Window};
 use crate::queue::block::{Block, Run};
-use crate::{Budget, Load};
+use crate::{Budget, DropReason, Load, Parcel};
 use retries::Retries;
 
 /// How much is fetched at once. The next fetch starts when half as much is left.
@@ -175,7 +175,36 @@ impl Ledger {
     }
 
     pub(super) fn note_stored(&mut self, end: u64) {
-        self.lane_with(end).unfetched.end = end;
+        let lane = self.lane_with(end);
+        lane.unfetched.end = lane.unfetched.end.max(end);
+    }
+
+    pub(super) fn first_unfetched(&self, number: u64) -> u64 {
+        let index = number / LANE_NUMBERS;
+        let lane = self.lanes.iter().find(|lane| u64::from(lane.index) == index);
+        lane.map_or(index * LANE_NUMBERS + 1, |lane| lane.unfetched.start)
+    }
+
+    /// The part of `run` that has not been fetched, which the caller is about to give up.
+    pub(super) fn claim_unfetched(&mut self, mut run: Run) -> Option<Run> {
+        let fetched = self.first_unfetched(run.number).saturating_sub(run.number);
+        if fetched >= run.len() as u64 {
+            return None;
+        }
+        if fetched > 0 {
+            run.split_to(fetched as u32);
+        }
+        if let Some(retries) = &mut self.retries {
+            retries.schedule.remove(run.numbers());
+        }
+        Some(run)
+    }
+
+    /// When the oldest event that is in memory was queued.
+    pub(super) fn oldest_in_memory(&self) -> Option<Duration> {
+        let waiting = self.lanes.iter().filter_map(|lane| lane.waiting.front());
+        let set_aside = self.retries.iter().flat_map(|retries| retries.in_memory.values());
+        waiting.chain(&self.out).chain(set_aside).map(|entry| entry.since).min()
     }
 
     /// Returns whether the fetch is still the one that is wanted.
@@ -234,6 +263,7 @@ impl Ledger {
         }
         let mut clock = None;
         for lane in &mut self.lanes {
+            let mut first_sent: Option<Range<u64>> = None;
             while let Some(first) = lane.waiting.front() {
                 let (events, number) = (first.run.span.events.clone(), first.run.number);
                 let follows = !hand.is_empty() && first.run.span.repeats;
@@ -269,11 +299,19 @@ impl Ledger {
                 if let Some(retries) = &mut self.retries {
                     retries.had_last_turn = entry.retries > 0;
                 }
-                lane.sent_to = lane.sent_to.max(entry.run.numbers().end);
+                let numbers = entry.run.numbers();
+                lane.sent_to = lane.sent_to.max(numbers.end);
+                match entry.run.span.sent_before {
+                    0 => first_sent.get_or_insert(numbers.clone()).end = numbers.end,
+                    before => self.handle.note_sent(numbers, before.saturating_add(1)),
+                }
                 (room, may_start) = (room.less(entry.run.load()), false);
                 self.out_load += entry.run.load();
                 hand.push_back(entry.run.clone());
                 self.out.push_back(entry);
+            }
+            if let Some(numbers) = first_sent {
+                self.handle.note_sent(numbers, 1);
             }
             if let Some(retries) = self.retries.as_ref().filter(|_| !lane.fetching) {
                 lane.unfetched.start = retries.schedule.skip(lane.unfetched.start);
@@ -285,16 +323,25 @@ impl Ledger {
                 break;
             }
         }
-        for run in &expired {
-            self.release(run.numbers());
-        }
         expired
     }
 
-    fn release(&self, numbers: Range<u64>) {
-        if self.handle.stored {
-            self.handle.storage.settle(self.handle.queue, numbers);
+    /// Tells the storage that `runs` have been handled.
+    pub(super) fn release(&self, runs: &[Run]) {
+        if self.handle.is_stored() {
+            for run in runs {
+                self.handle.storage.settle(self.handle.queue, run.numbers());
+            }
         }
+    }
+
+    /// Tells the storage that `runs` have been dropped, and gives them back.
+    pub(super) fn give_up(&self, runs: Vec<Run>, reason: DropReason, detail: &str) -> Vec<Run> {
+        let runs = VecDeque::from(runs);
+        if self.handle.is_stored() && !runs.is_empty() {
+            self.handle.storage.give_up(self.handle.queue, Parcel(&runs), reason, detail);
+        }
+        runs.into()
     }
 
     /// Splits entries so that one holds the first of `numbers` and nothing but those, and returns its place.
@@ -315,7 +362,6 @@ impl Ledger {
     fn remove(&mut self, place: usize, settled: &mut Vec<Run>) {
         let Some(Entry { run, .. }) = self.out.remove(place) else { return };
         self.out_load -= run.load();
-        self.release(run.numbers());
         self.shed = false;
         settled.push(run);
     }
@@ -415,7 +461,7 @@ impl Ledger {
             self.requeue(entry);
         }
         self.next_due = None;
-        if away && self.handle.stored && !std::mem::replace(&mut self.shed, true) {
+        if away && self.handle.is_stored() && !std::mem::replace(&mut self.shed, true) {
             for lane in &mut self.lanes {
                 lane.rewind(u64::MAX);
             }

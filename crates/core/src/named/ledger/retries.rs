@@ -18,7 +18,7 @@ const RETRY_BYTES: usize = 4 << 10;
 pub(super) struct Retries {
     pub(super) schedule: SetAside,
     /// The events themselves, by number, if the queue is not stored.
-    in_memory: BTreeMap<u64, Entry>,
+    pub(super) in_memory: BTreeMap<u64, Entry>,
     /// The first number of the fetch that is under way for due events.
     fetching: Option<u64>,
     /// True if the last event that was taken had been set aside.
@@ -42,7 +42,7 @@ impl Ledger {
         self.out_load -= entry.run.load();
         let retries = self.retries.get_or_insert_default();
         retries.schedule.add(entry.run.numbers(), entry.retries, entry.run.span.sent_before.saturating_add(1), now);
-        if !self.handle.stored {
+        if !self.handle.is_stored() {
             retries.in_memory.insert(entry.run.number, Entry::new(entry.run, entry.since));
         }
     }
@@ -73,7 +73,7 @@ impl Ledger {
 
     fn restore(&mut self, ranges: impl Iterator<Item = Range<u64>>) {
         for numbers in ranges {
-            if self.handle.stored {
+            if self.handle.is_stored() {
                 self.lane_with(numbers.start).rewind(numbers.start);
                 continue;
             }
@@ -98,7 +98,7 @@ impl Ledger {
         if has_retries || has_others && retries.had_last_turn {
             return None;
         }
-        if self.handle.stored {
+        if self.handle.is_stored() {
             retries.fetching = Some(from);
             self.handle.storage.fetch(self.handle.queue, from, RETRY_BYTES);
         } else if let Some(entry) = retries.in_memory.remove(&from) {

@@ -77,6 +77,10 @@ impl SetAside {
         }
     }
 
+    pub(super) fn remove(&mut self, numbers: Range<u64>) {
+        self.waits.remove(numbers);
+    }
+
     /// Forgets them all, and returns their numbers.
     pub(super) fn take_all(&mut self) -> Vec<Range<u64>> {
         std::mem::take(self).waits.into_iter().map(|(numbers, _)| numbers).collect()

@@ -43,14 +43,14 @@ impl Subscriber {
         let (mut refused, mut full_rule, mut broken_rule) = (Vec::new(), None, None);
         for mut run in runs {
             let (offered, rule) = (run.span.events.len() as u32, run.span.rule);
-            let blocks = holdable.is_some() && self.limits(rule).overflow == Overflow::Block;
+            let blocks = holdable.is_some() && self.limits_for(state, rule).overflow == Overflow::Block;
             state.matched += u64::from(offered);
             let taken = match blocks {
                 true => offered,
                 false if full_rule == Some(rule) => 0,
-                false => {
-                    run.count_within(self.capacity(rule).less(state.queued)).max((state.queued.events == 0).into())
-                }
+                false => run
+                    .count_within(self.capacity(state, rule).less(state.queued))
+                    .max((state.queued.events == 0).into()),
             };
             if taken == offered {
                 state.push(run);
@@ -136,16 +136,16 @@ impl Subscriber {
         self.unlock_and_release(state);
     }
 
-    fn limits(&self, rule: u16) -> &QueueLimits {
-        self.0.hub.queue_rule(rule).unwrap_or(&self.0.options.queue)
+    fn limits_for<'a>(&'a self, state: &'a State, rule: u16) -> &'a QueueLimits {
+        self.0.hub.queue_rule(rule).unwrap_or(&state.limits)
     }
 
-    fn capacity(&self, rule: u16) -> Load {
-        self.limits(rule).capacity(self.0.hub.budget())
+    fn capacity(&self, state: &State, rule: u16) -> Load {
+        self.limits_for(state, rule).capacity(self.0.hub.budget())
     }
 
     fn is_over_limit(&self, state: &State, rule: u16) -> bool {
-        state.queued.events > 1 && !state.queued.is_within(self.capacity(rule))
+        state.queued.events > 1 && !state.queued.is_within(self.capacity(state, rule))
     }
 
     /// Lets held channels go on if there is room for them again, or if this subscriber may not block.

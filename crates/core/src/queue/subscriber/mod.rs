@@ -13,7 +13,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::hub::metrics::Tally;
-use crate::named::{Ledger, StorageHandle};
+use crate::named::{Backing, Ledger, StorageHandle};
 use crate::queue::block::Run;
 use crate::subject::Pattern;
 use crate::{Channel, Charge, DropCounts, DropReason, Hub, Identity, Load, OnRevoked, QueueLimits};
@@ -29,7 +29,7 @@ pub struct SubscriberOptions {
     pub identity: Identity,
     /// What becomes of a subscription that those no longer allow.
     pub on_revoked: OnRevoked,
-    /// Its queue, which includes the events being delivered.
+    /// Its queue, which includes the events being delivered, until [`Subscriber::set_limits`] changes that.
     pub queue: QueueLimits,
     /// How long it may hold up publishers without progress before it is closed; `None` for ever.
     pub stall_timeout: Option<Duration>,
@@ -97,7 +97,7 @@ struct Shared {
     hub: Hub,
     slot: usize,
     options: SubscriberOptions,
-    handle: Option<StorageHandle>,
+    handle: Option<Box<StorageHandle>>,
     tally: Arc<Tally>,
     /// Outside the lock, since a connection looks at it in every turn.
     was_rechecked: AtomicBool,
@@ -106,6 +106,7 @@ struct Shared {
 
 pub(crate) struct State {
     pub(crate) status: Status,
+    pub(crate) limits: QueueLimits,
     runs: VecDeque<Run>,
     /// A named subscriber has this in place of `runs`.
     pub(crate) ledger: Option<Box<Ledger>>,
@@ -128,7 +129,7 @@ pub(crate) struct State {
     pub(crate) wake_on_events: Option<Waker>,
     pub(crate) wake_on_close: Option<Waker>,
     pub(crate) matched: u64,
-    delivered: u64,
+    pub(crate) delivered: u64,
     /// Most subscribers never drop any.
     dropped: Option<Box<DropCounts>>,
     /// Counts settlements. A stalled subscriber is one for which this stands still.
@@ -143,9 +144,11 @@ impl PartialEq for Subscriber {
 
 impl Subscriber {
     pub(crate) fn new(hub: Hub, slot: usize, options: SubscriberOptions, handle: Option<StorageHandle>) -> Self {
+        let consumer = handle.clone().filter(|handle| handle.backing != Backing::Stream);
         let state = Mutex::new(State {
-            status: if handle.is_some() { Status::Inactive } else { Status::Active },
-            ledger: handle.clone().map(|handle| Box::new(Ledger::new(handle))),
+            status: if consumer.is_some() { Status::Inactive } else { Status::Active },
+            limits: options.queue,
+            ledger: consumer.map(|handle| Box::new(Ledger::new(handle))),
             runs: VecDeque::with_capacity(1),
             ring: hub.budget().charge(0),
             queued: Load::default(),
@@ -165,12 +168,25 @@ impl Subscriber {
             progress: 0,
         });
         let tally = hub.metrics().tally(&options.protocol);
+        let handle = handle.map(Box::new);
         Self(Arc::new(Shared { hub, slot, options, handle, tally, was_rechecked: false.into(), state }))
     }
 
     /// The options it was made with.
     pub fn options(&self) -> &SubscriberOptions {
         &self.0.options
+    }
+
+    /// Its queue's limits now.
+    pub fn limits(&self) -> QueueLimits {
+        self.lock().limits
+    }
+
+    /// Changes its queue's limits. What is queued beyond them stays.
+    pub fn set_limits(&self, limits: QueueLimits) {
+        let mut state = self.lock();
+        state.limits = limits;
+        self.unlock_and_release(state);
     }
 
     /// Switches between [`Status::Active`] and [`Status::Inactive`].
@@ -207,7 +223,9 @@ impl Subscriber {
 
     /// Does nothing if `lease` is no longer the one in force.
     pub(crate) fn end(&self, status: Status, lease: Option<u64>) {
-        let dead_letters = self.0.handle.is_some() && self.0.hub.wants_dead_letters();
+        let stored = self.handle().filter(|handle| handle.backing == Backing::Stored);
+        let dead_letters = status != Status::Closed(DropReason::Denied)
+            && stored.is_some_and(|handle| handle.storage.keeps_dead_letters() || self.0.hub.wants_dead_letters());
         let mut router = self.0.hub.router().write();
         let mut state = self.0.state.lock();
         match state.status {
@@ -226,7 +244,7 @@ impl Subscriber {
         if let Some(ledger) = &mut state.ledger {
             runs = ledger.close(dead_letters);
         }
-        if self.stored_queue().is_some() && state.queued.events > 0 {
+        if stored.is_some() && state.queued.events > 0 {
             let events = std::mem::take(&mut state.queued).events;
             state.count_dropped(reason, events);
             self.0.hub.log_drop(&self.0.options.name, reason, "", events);
@@ -297,12 +315,12 @@ impl Subscriber {
     }
 
     pub(crate) fn handle(&self) -> Option<&StorageHandle> {
-        self.0.handle.as_ref()
+        self.0.handle.as_deref()
     }
 
-    /// The storage's id for its queue, if that is stored.
+    /// The storage's id for its queue, if its events go to the storage.
     pub(crate) fn stored_queue(&self) -> Option<u64> {
-        self.handle().filter(|handle| handle.stored).map(|handle| handle.queue)
+        self.handle().filter(|handle| handle.backing != Backing::Memory).map(|handle| handle.queue)
     }
 
     pub(crate) fn slot(&self) -> usize {

@@ -6,7 +6,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bellwire_core::{Append, Batch, Commit, Event, Fetched, Load, Piece, Storage, StorageError, Subscriber};
+use bellwire_core::{
+    Append, Batch, Commit, DropReason, Event, Fetched, Load, Parcel, Piece, Storage, StorageError, Subscriber,
+};
 use parking_lot::Mutex;
 
 use super::history::{Id, body_of, id_of};
@@ -21,7 +23,7 @@ pub struct Disk {
 
 #[derive(Default)]
 struct Queue {
-    /// The first has the number 1.
+    /// Their numbers are [`number_at`] their places.
     events: Vec<Stored>,
     subscriber: Option<Subscriber>,
 }
@@ -39,6 +41,23 @@ struct Unsynced {
     commit: Commit,
 }
 
+/// A queue's numbers have gaps, as those of a shared stream do.
+fn number_at(place: usize) -> u64 {
+    (place + place / 3 * 5 + 2) as u64
+}
+
+impl Queue {
+    /// The place of the first event whose number is at least `number`.
+    fn place_of(&self, number: u64) -> usize {
+        let guess = (number.saturating_sub(2) / 8 * 3) as usize;
+        (guess..self.events.len()).find(|&place| number_at(place) >= number).unwrap_or(self.events.len())
+    }
+
+    fn end(&self) -> u64 {
+        self.events.len().checked_sub(1).map_or(1, |last| number_at(last) + 1)
+    }
+}
+
 impl Stored {
     fn add_to(&self, batch: &mut Batch) {
         batch.push(Event::new(&self.subject, &body_of(self.id))).unwrap();
@@ -51,7 +70,7 @@ impl Disk {
         let (mut queues, mut found) = (self.queues.lock(), Batch::default());
         let queue = queues.entry(queue).or_default();
         queue.events.iter().filter(|event| !event.is_settled).for_each(|event| event.add_to(&mut found));
-        subscriber.stored(queue.events.len() as u64 + 1, found.load());
+        subscriber.stored(queue.end(), found.load());
         queue.subscriber = Some(subscriber.clone());
     }
 
@@ -63,8 +82,12 @@ impl Disk {
         let Unsynced { appends, settled, commit } = take(&mut *self.unsynced.lock());
         let mut queues = self.queues.lock();
         for (queue, numbers) in settled {
-            let events = &mut queues.get_mut(&queue).unwrap().events;
-            numbers.for_each(|number| events[number as usize - 1].is_settled = true);
+            let queue = queues.get_mut(&queue).unwrap();
+            for number in numbers {
+                let place = queue.place_of(number);
+                assert_eq!(number_at(place), number, "a number in a gap was settled");
+                queue.events[place].is_settled = true;
+            }
         }
         for append in appends {
             if let Err(error) = outcome {
@@ -73,14 +96,14 @@ impl Disk {
             }
             for stretch in append.stretches() {
                 for recipient in stretch.recipients {
-                    let Queue { events, subscriber } = queues.get_mut(&recipient.queue).unwrap();
+                    let queue = queues.get_mut(&recipient.queue).unwrap();
                     let stored = |(event, _): (Event<'_>, _)| Stored {
                         subject: text(event.subject),
                         id: id_of(&event),
                         is_settled: false,
                     };
-                    events.extend(stretch.events().map(stored));
-                    subscriber.as_ref().unwrap().stored(events.len() as u64 + 1, Load::default());
+                    queue.events.extend(stretch.events().map(stored));
+                    queue.subscriber.as_ref().unwrap().stored(queue.end(), Load::default());
                 }
             }
         }
@@ -92,15 +115,21 @@ impl Disk {
         let fetches = take(&mut *self.fetches.lock());
         for (id, from, bytes) in fetches {
             let (queues, mut fetched) = (self.queues.lock(), Fetched { next: from, ..Fetched::default() });
-            for (event, number) in queues[&id].events.iter().zip(1..).skip(from as usize - 1) {
-                let index = fetched.batch.len() as u32;
+            for (place, event) in queues[&id].events.iter().enumerate().skip(queues[&id].place_of(from)) {
+                let (index, number) = (fetched.batch.len() as u32, number_at(place));
                 if fetched.batch.load().bytes > bytes || fetched.batch.len() == most {
                     break;
                 }
                 let is_this = |(queue, numbers): &(u64, Range<u64>)| *queue == id && numbers.contains(&number);
                 if !event.is_settled && !self.unsynced.lock().settled.iter().any(is_this) {
                     event.add_to(&mut fetched.batch);
-                    fetched.pieces.push(Piece { events: index..index + 1, number, tag: 0, since: Duration::ZERO });
+                    fetched.pieces.push(Piece {
+                        events: index..index + 1,
+                        number,
+                        tag: 0,
+                        since: Duration::ZERO,
+                        sent_before: 0,
+                    });
                 }
                 fetched.next = number + 1;
             }
@@ -142,6 +171,22 @@ impl Storage for Disk {
 
     fn settle(&self, queue: u64, numbers: Range<u64>) {
         self.unsynced.lock().settled.push((queue, numbers));
+    }
+
+    fn give_up(&self, queue: u64, parcel: Parcel<'_>, _: DropReason, _: &str) {
+        for delivery in parcel.iter() {
+            self.settle(queue, delivery.number()..delivery.number() + 1);
+        }
+    }
+
+    fn keeps_dead_letters(&self) -> bool {
+        false
+    }
+
+    fn note_sent(&self, _: u64, _: Range<u64>, _: u8) {}
+
+    fn oldest(&self, _: u64) -> Option<Duration> {
+        None
     }
 
     fn closed(&self, _: u64) {}

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use address::{Address, Condition};
-use bellwire_core::{DropReason, HubOptions, Route, StorageError, StorageHandle, Subscription, Timer};
+use bellwire_core::{Backing, DropReason, HubOptions, Route, StorageError, StorageHandle, Subscription, Timer};
 use client::{Client, Kind};
 use disk::Disk;
 use fastrand::Rng;
@@ -133,12 +133,12 @@ impl World {
 
     fn subscribe(&self, kind: Kind, text: &str, options: SubscriberOptions) -> Inbox {
         let (hub, handle) =
-            (&self.broker.hub, |queue, stored| StorageHandle { storage: self.disk.clone(), queue, stored });
+            (&self.broker.hub, |queue, backing| StorageHandle { storage: self.disk.clone(), queue, backing });
         let inbox = match kind {
             Kind::Healthy | Kind::Plain => hub.subscriber(options),
-            Kind::Named => hub.named_subscriber(options, handle(0, false)).attach(None),
+            Kind::Named => hub.named_subscriber(options, handle(0, Backing::Memory)).attach(None),
             Kind::Stored(queue) => {
-                let subscriber = hub.named_subscriber(options, handle(queue, true));
+                let subscriber = hub.named_subscriber(options, handle(queue, Backing::Stored));
                 self.disk.open(queue, &subscriber);
                 subscriber.attach(None)
             }
