@@ -167,6 +167,8 @@ fn apart(more: &[&str], test: impl FnOnce()) {
         .args(more)
         .args(["--map-root-user", "--net", "sh", "-c", &script, "sh"])
         .arg(std::env::current_exe().unwrap());
-    command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]).env(MARK, "1");
+    command
+        .args(["--exact", std::thread::current().name().unwrap(), "--include-ignored", "--nocapture"])
+        .env(MARK, "1");
     assert!(output_of(&mut command).contains(" 1 passed"));
 }
