@@ -42,7 +42,6 @@ pub use queue::inbox::{Delivery, Inbox, Parcel};
 pub use queue::limits::{Load, Overflow, QueueLimits, QueueRule};
 pub use queue::subscriber::{Status, Subscriber, SubscriberOptions, SubscriberStats};
 pub use routing::channel::{Admission, Channel, ChannelStats, Refusal, Ticket};
-pub use routing::observer::Observer;
 pub use routing::republish::{ROUTED_HEADER, Route, RouteError};
 pub use routing::table::{SubscribeError, Subscription};
 pub use source_error::SourceError;

@@ -134,6 +134,33 @@ fn with_no_retries_the_queue_dies_with_the_connection() {
 }
 
 #[test]
+fn a_session_that_replaces_another_of_its_name_has_its_own_choice_of_dead_messages() {
+    let broker = start();
+    let (mut dead, mut publisher) = (dead_messages(&broker), login(&broker, "publisher", ""));
+    for (on_failure, content) in [("discard", "a"), ("deadMessage", "b"), ("discard", "c"), ("deadMessage", "d")] {
+        let mut joe =
+            subscriber(&broker, "joe/1", &format!("<queue onFailure='{on_failure}'>{CALLBACK}</queue>"), content);
+        publisher.publish(content, content, "");
+        joe.ask("disconnect", "", "").unwrap();
+    }
+    for content in ["b", "d"] {
+        let letter = dead.update();
+        assert!(letter.content == content && letter.qos.contains("client/joe/1<"), "{letter:?}");
+    }
+}
+
+#[test]
+fn the_latest_login_decides_whether_an_overflow_makes_dead_messages() {
+    let broker = start();
+    let (mut dead, mut publisher) = (dead_messages(&broker), login(&broker, "publisher", ""));
+    let queue = |choice| format!("<queue maxEntries='1' onOverflow='{choice}'>{PATIENT}</queue>");
+    let _first = subscriber(&broker, "joe/1", &queue("discard"), "t");
+    let _second = login(&broker, "joe/1", &queue("deadMessage"));
+    publisher.publish_all("t", &["queued", "dead"]);
+    assert_eq!(dead.update().content, "dead");
+}
+
+#[test]
 fn delivery_goes_on_after_an_outage_and_ends_after_the_retries() {
     let (broker, listener) = (start(), TcpListener::bind("127.0.0.1:0").unwrap());
     let callback = |retries| {

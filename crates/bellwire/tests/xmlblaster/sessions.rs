@@ -88,3 +88,33 @@ fn what_is_persistent_survives_a_kill() {
     assert_eq!((&*update.content, attribute(&update.qos, "id")), ("queued", &*id));
     assert_eq!(client.update().content, "while away");
 }
+
+#[test]
+fn an_xpath_has_the_first_events_of_other_protocols_topics_in_order_and_on_disk() {
+    let directory = tempfile::tempdir().unwrap();
+    let settings = directory.path().join("bellwire.toml");
+    std::fs::write(&settings, "[[routes]]\nfrom = 'alarms.*'\nto = 'xb.copy.*'").unwrap();
+    let run = || {
+        let mut command = bellwire();
+        command.args(["serve", "--xmlblaster", "127.0.0.1:0", "--nats", "127.0.0.1:0", "--config"]).arg(&settings);
+        let process = Process::start(command.arg("--data-dir").arg(directory.path().join("data")));
+        let [nats, socket] =
+            ["NATS on", "SOCKET on"].map(|wire| process.stderr.find(wire).rsplit(' ').next().unwrap().to_owned());
+        let client = Client::open(&socket).login("joe/1", &format!("<persistent/>{PATIENT}")).unwrap();
+        (process, nats, client)
+    };
+    let (process, nats, mut client) = run();
+    client.subscribe("known", "<persistent/>");
+    client.ask("subscribe", "<key queryType='XPATH'>//key[@oid != 'known']</key>", "<persistent/>").unwrap();
+    let publisher = bellwire::client::Client::connect(&nats).unwrap();
+    for (number, subject) in ["xb.known", "xb.new", "xb.known", "alarms.fan", "xb.new", "xb.newer"].iter().enumerate() {
+        publisher.publish(subject, &number.to_string()).unwrap();
+    }
+    publisher.flush(PATIENCE).unwrap();
+    assert_eq!([client.history("new"), client.history("copy.fan")].concat(), ["4", "1", "3"]);
+    publisher.close().unwrap();
+    drop(process);
+
+    let (_process, _, mut client) = run();
+    assert_eq!(client.contents(6), numbers(0..6));
+}

@@ -156,7 +156,7 @@ impl Batch {
     }
 
     /// Each stretch of consecutive events on one subject.
-    pub(crate) fn stretches(&self) -> impl Iterator<Item = (&[u8], Range<u32>)> {
+    pub fn stretches(&self) -> impl Iterator<Item = (&[u8], Range<u32>)> {
         let mut end = 0;
         self.records.chunk_by(|a, b| a.subject_start == b.subject_start).map(move |same| {
             let start = end;

@@ -1,16 +1,42 @@
-//! The steps between a channel and the queues: the observer, routes, queue rules and the router.
+//! The steps between a channel and the queues: hooks, routes, queue rules and the router.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock};
 
 use super::Hub;
 use crate::queue::block::{Block, Run};
 use crate::routing::fan_out::{self, Audience, Routed, Source};
-use crate::routing::observer::{Observation, Observer};
 use crate::routing::republish::{Expansion, Routes, Routing};
+use crate::subject::Pattern;
 use crate::{Batch, Channel, DropReason, Event, QueueLimits, Route, Storing};
 
+type HookFn = dyn Fn(&Hub, &Channel, &Batch) + Send + Sync;
+
+/// A link in a list that only grows, so that publishers read it without a lock.
+pub(super) struct Hook {
+    call: Box<HookFn>,
+    next: OnceLock<Box<Hook>>,
+}
+
 impl Hub {
+    /// Has `call` run for every batch that is published from now on, before that is routed.
+    ///
+    /// It runs on the publisher's thread with none of the core's locks held. So it may subscribe, and that
+    /// subscription gets the batch.
+    pub fn before_routing(&self, call: impl Fn(&Hub, &Channel, &Batch) + Send + Sync + 'static) {
+        let (mut place, mut hook) =
+            (&self.0.first_hook, Box::new(Hook { call: Box::new(call), next: OnceLock::new() }));
+        while let Err(refused) = place.set(hook) {
+            (place, hook) = (&place.wait().next, refused);
+        }
+    }
+
+    pub(crate) fn run_hooks(&self, channel: &Channel, batch: &Batch) {
+        for hook in std::iter::successors(self.0.first_hook.get(), |hook| hook.next.get()) {
+            (hook.call)(self, channel, batch);
+        }
+    }
+
     /// Replaces the routes, from the next batch on.
     pub fn set_routes(&self, routes: Vec<Route>) {
         let new = (!routes.is_empty()).then(|| Arc::new(Routes::new(routes)));
@@ -42,21 +68,14 @@ impl Hub {
         Routing { decoders: &self.0.decoders, is_from_link: channel.is_some_and(Channel::is_link) }
     }
 
-    /// The subjects that routes copy `event` to.
-    pub fn subjects_of_copies(&self, event: &Event<'_>) -> Vec<Vec<u8>> {
-        self.routes().iter().flat_map(|routes| routes.subjects_of_copies(event, self.routing(None))).collect()
+    /// Whether `is_wanted` holds for the target of any route.
+    pub fn has_route_to(&self, is_wanted: impl Fn(&Pattern) -> bool) -> bool {
+        self.routes().is_some_and(|routes| routes.targets().any(is_wanted))
     }
 
-    /// Shows `observer` the events whose subjects start with `prefix`, which is a token and a dot.
-    /// A hub has one observer, the first that it is given.
-    pub fn observe(&self, prefix: &'static str, observer: Weak<dyn Observer>) {
-        self.0.observation.get_or_init(|| Observation { prefix: prefix.as_bytes(), observer });
-    }
-
-    pub(crate) fn show_observer(&self, batch: &Batch, channel: &Channel) {
-        if let Some(observation) = self.0.observation.get() {
-            observation.show(batch, self.routes().as_deref(), self.routing(Some(channel)));
-        }
+    /// The subjects that routes copy `event` to. A link's channel leaves out what the other broker has copied.
+    pub fn subjects_of_copies(&self, event: &Event<'_>, channel: Option<&Channel>) -> Vec<Vec<u8>> {
+        self.routes().map(|routes| routes.subjects_of_copies(event, self.routing(channel))).unwrap_or_default()
     }
 
     /// Which queue rule applies to `subject`, from 1; 0 for none.

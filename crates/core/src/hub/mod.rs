@@ -18,7 +18,6 @@ use parking_lot::{Mutex, RwLock};
 use crate::queue::drops::DropLog;
 use crate::queue::watchdog::Watchdog;
 use crate::routing::demand::Demand;
-use crate::routing::observer::Observation;
 use crate::routing::republish::Routes;
 use crate::routing::table::Router;
 use crate::subject::Pattern;
@@ -72,7 +71,7 @@ struct Shared {
     metrics: Metrics,
     queue_rules: Vec<QueueRule>,
     decoders: Vec<Decoder>,
-    observation: OnceLock<Observation>,
+    first_hook: OnceLock<Box<dispatch::Hook>>,
     watchdog: Watchdog,
     drops: Mutex<DropLog>,
     last_logged: Mutex<Option<Instant>>,
@@ -94,7 +93,7 @@ impl Hub {
             metrics: Metrics::default(),
             queue_rules: options.queue_rules,
             decoders: options.decoders,
-            observation: OnceLock::new(),
+            first_hook: OnceLock::new(),
             watchdog: Watchdog::default(),
             drops: Mutex::default(),
             last_logged: Mutex::default(),

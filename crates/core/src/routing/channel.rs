@@ -185,7 +185,7 @@ impl Channel {
         if hub.is_stopping() {
             return Err(Refusal::Stopping);
         }
-        hub.show_observer(&batch, self);
+        hub.run_hooks(self, &batch);
         let state = &mut *self.0.state.lock();
         if state.closed {
             return Err(Refusal::Closed);

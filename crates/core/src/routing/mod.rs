@@ -3,7 +3,6 @@
 pub(crate) mod channel;
 pub(crate) mod demand;
 pub(crate) mod fan_out;
-pub(crate) mod observer;
 pub(crate) mod republish;
 pub(crate) mod table;
 pub(crate) mod trie;

@@ -108,20 +108,15 @@ impl Routes {
         self.by_source.reaches_below(prefix)
     }
 
-    /// Whether a copy's subject can start with `prefix`, which is a token and a dot.
-    pub(crate) fn may_lead_to(&self, prefix: &[u8]) -> bool {
-        self.all.iter().any(|route| [prefix, b"*", b">"].iter().any(|start| route.to.as_bytes().starts_with(start)))
+    pub(crate) fn targets(&self) -> impl Iterator<Item = &Pattern> {
+        self.all.iter().map(|route| &route.to)
     }
 
-    pub(crate) fn subjects_of_copies(
-        &self,
-        event: &Event<'_>,
-        how: Routing<'_>,
-    ) -> impl Iterator<Item = Vec<u8>> + use<> {
+    pub(crate) fn subjects_of_copies(&self, event: &Event<'_>, how: Routing<'_>) -> Vec<Vec<u8>> {
         let mut copies = Vec::new();
         // A copy that is left out is counted when the event is routed.
         let _ = self.find_copies(event, how, &mut copies, &mut Found::new());
-        copies.into_iter().take(COPIES_MAX).map(|copy| copy.subject)
+        copies.into_iter().take(COPIES_MAX).map(|copy| copy.subject).collect()
     }
 
     /// It is `None` if no route applies.

@@ -182,7 +182,7 @@ impl Session<'_> {
         let mut frame = Frame { subject: event.subject, reply: event.reply, headers: b"", body: event.body };
         let converted;
         if has_routes || event.format != Format::BYTES || !event.headers.is_empty() || !event.via.0.is_empty() {
-            let mut copies = former.hub.subjects_of_copies(&event);
+            let mut copies = former.hub.subjects_of_copies(&event, None);
             copies.retain(|subject| options.export.iter().any(|pattern| pattern.matches(subject)));
             extra.clear();
             envelope::write(&event, *id, &copies, extra);

@@ -10,29 +10,19 @@ use bellwire_core::{
 };
 
 use super::publish::Outgoing;
+use super::receivers::Receiver;
 use super::{Engine, State, Waits};
 use crate::key::{SUBJECT_PREFIX, Subject, oid_of};
 use crate::message::{FORMAT, Heading, own_name, time_text, write_headers};
-use crate::name::Name;
-use crate::qos::{ConnectQos, Property, PublishQos, WhenLost};
+use crate::qos::{Property, PublishQos, WhenLost};
 
 static SUBJECT: LazyLock<Subject> =
     LazyLock::new(|| crate::key::subject_of("__sys__deadMessage").expect("it is short"));
 const PARCEL: Load = Load { events: 256, bytes: 1 << 20 };
 
-const LABEL: &str = "xmlBlaster session ";
-const DISCARDS_OVERFLOW: &str = "/discarding on overflow";
-const DISCARDS_FAILURE: &str = "/discarding on failure";
-
-/// What logs call a session. Its dead letters outlive it, so this also says which it wants made nothing of.
-pub(super) fn label(name: &Name, qos: &ConnectQos) -> String {
-    let mark = |choice, mark| if choice == WhenLost::Discard { mark } else { "" };
-    format!("{LABEL}{name}{}{}", mark(qos.on_overflow, DISCARDS_OVERFLOW), mark(qos.on_failure, DISCARDS_FAILURE))
-}
-
 impl Engine {
     /// Subscribes to dead letters only while a session subscribes to dead messages, since they cost a copy.
-    pub(super) fn employ_undertaker(self: &Arc<Self>, state: &mut State) {
+    pub(super) fn follow_dead_letters(self: &Arc<Self>, state: &mut State) {
         if !state.topics.has_exact(&SUBJECT) {
             if let Some(subscriber) = state.dead_letter_subscriber.take() {
                 subscriber.finish();
@@ -49,11 +39,11 @@ impl Engine {
             let _ = inbox.subscriber().subscribe(0, letters);
             state.dead_letter_subscriber = Some(inbox.subscriber().clone());
             let engine = self.clone();
-            self.runtime.spawn(move || engine.undertake(inbox));
+            self.runtime.spawn(move || engine.republish(inbox));
         }
     }
 
-    async fn undertake(self: Arc<Self>, mut inbox: Inbox) {
+    async fn republish(self: Arc<Self>, mut inbox: Inbox) {
         while poll_fn(|context| inbox.poll_take(context, PARCEL)).await.is_ok() {
             let (mut outgoing, mut waits) = (
                 Outgoing { channel: &self.channel, identity: &Identity::default(), batch: Batch::default() },
@@ -74,21 +64,22 @@ impl Engine {
 
     fn add_dead_message(&self, letter: Event<'_>, batch: &mut Batch) -> Option<()> {
         let header = |name| letter.header(name).and_then(|value| str::from_utf8(value).ok());
-        let (label, reason) = (header(DROPPED_BY_HEADER)?.strip_prefix(LABEL)?, header(DROP_REASON_HEADER)?);
-        let discards = if reason == DropReason::QueueFull.as_str() { DISCARDS_OVERFLOW } else { DISCARDS_FAILURE };
+        let reason = header(DROP_REASON_HEADER)?;
         let event = Event { subject: letter.subject.strip_prefix(DEAD_LETTER_PREFIX.as_bytes())?, ..letter };
-        if label.contains(discards) || reason == DropReason::Expired.as_str() || event.subject == SUBJECT.as_bytes() {
+        let Receiver { name, on_overflow, on_failure } = self.receivers.lock().get(header(DROPPED_BY_HEADER)?)?.clone();
+        let choice = if reason == DropReason::QueueFull.as_str() { on_overflow } else { on_failure };
+        if choice == WhenLost::Discard || reason == DropReason::Expired.as_str() || event.subject == SUBJECT.as_bytes()
+        {
             return None;
         }
         let (node, heading, time) = (&self.options.node_id, Heading::of(&event), self.next_time());
         let json = self.runtime.hub().typed_value_of(&event).ok()?.map(|value| value.to_string().into());
         let unit = heading.unit(&event, json, node, || time, format_args!("")).ok()?;
-        let receiver = label.replace(DISCARDS_OVERFLOW, "").replace(DISCARDS_FAILURE, "");
         let properties = [
             ("__key", &*unit.key),
             ("__qos", &unit.qos),
             ("__oid", &oid_of(event.subject)?),
-            ("__receiver", &format!("/node/{node}/{receiver}")),
+            ("__receiver", &name.absolute(node)),
             ("__rcvTimestamp", &time_text(heading.time.unwrap_or(time))),
             (
                 "__deadMessageReason",

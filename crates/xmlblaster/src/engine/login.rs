@@ -8,7 +8,8 @@ use bellwire_net::Proof;
 use bellwire_store::{Named, Profile};
 
 use super::access::{Grant, denied};
-use super::{Call, Engine, Session, State, Waits, dead};
+use super::receivers::Receiver;
+use super::{Call, Engine, Session, State, Waits};
 use crate::callback::{self, Caller};
 use crate::error::{Error, Result, code};
 use crate::htpasswd::{self, Entry};
@@ -151,6 +152,7 @@ impl Engine {
             state.sessions.insert(secret.clone(), session.clone());
             session.replace_secret(secret);
         }
+        self.receivers.lock().update(&session.named.profile().label, Receiver::new(&session.name, &login.qos));
         session.resume(login);
         self.recheck_subscriptions(state, session);
         Ok(())
@@ -172,7 +174,7 @@ impl Engine {
         let profile = Profile {
             kind: KIND.into(),
             name: new_secret()?,
-            label: dead::label(&name, &login.qos),
+            label: self.receivers.lock().label_for(&Receiver::new(&name, &login.qos)),
             identity: Identity { user: Some(name.user.as_str().into()), location: login.location },
             limits: login.qos.queue,
             stored: login.qos.persistent && self.store.has_disk(),
@@ -184,6 +186,7 @@ impl Engine {
     fn enrol(&self, state: &mut State, name: Name, named: Named, login: Login) -> Arc<Session> {
         let memo = named.memo();
         let secret = memo.field("secret").and_then(Value::as_text).unwrap_or(&named.profile().name).to_owned();
+        self.receivers.lock().add(&named.profile().label, Receiver::new(&name, &login.qos));
         let session = Session::new(self, &secret, name, named, login);
         state.sessions.insert(secret, session.clone());
         state.users.entry(session.name.user.clone()).or_default().push(session.clone());
@@ -227,6 +230,7 @@ impl Engine {
             let _ = state.topics.unsubscribe(subscription);
         }
         self.after_change(state);
+        self.receivers.lock().end(&session.named.profile().label, state.dead_letter_subscriber.is_some());
     }
 
     /// Takes up the topics, messages and sessions that were stored.

@@ -1,16 +1,18 @@
 //! The session layer that every wire leads to.
 //!
-//! Locks are taken in the order `gate`, `state`, and then a session's. Publishing to the core tells
-//! [`Engine`] of the events, so it is never done under `state`.
+//! Locks are taken in the order `gate`, `state`, and then a session's. Publishing to the core may
+//! [record events](foreign), so it is never done under `state`.
 
 mod access;
 mod admin;
 mod dead;
+mod foreign;
 mod login;
 mod notebook;
 mod publish;
 mod query;
 mod receive;
+mod receivers;
 mod session;
 mod subscribe;
 mod topics;
@@ -35,6 +37,7 @@ use crate::key::Subject;
 use crate::message::now_nanos;
 use crate::{Unit, XmlBlasterOptions, qos};
 use notebook::Notebook;
+use receivers::Receivers;
 use topics::Topics;
 use waiting::Waiting;
 
@@ -84,6 +87,7 @@ pub(crate) struct Engine {
     tidy_sooner: Notify,
     /// For dead messages.
     channel: Channel,
+    receivers: Mutex<Receivers>,
     retriers: Quota,
     access_watch: OnceLock<Watch>,
 }
@@ -154,6 +158,7 @@ impl Engine {
             state: Mutex::new(state),
             tidy_sooner: Notify::new(),
             channel: runtime.hub().channel("xmlBlaster", QueueLimits::default()),
+            receivers: Mutex::default(),
             retriers: Quota::new(usize::MAX),
             access_watch: OnceLock::new(),
         });
@@ -166,7 +171,7 @@ impl Engine {
                 }
             })
         });
-        runtime.hub().observe(crate::key::SUBJECT_PREFIX, Arc::downgrade(&engine) as _);
+        engine.record_foreign_events();
         let tidier = engine.clone();
         runtime.spawn(async move || {
             loop {

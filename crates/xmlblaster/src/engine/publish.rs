@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bellwire_core::{Action, Admission, Batch, Channel, Event, Identity, Observer};
+use bellwire_core::{Action, Admission, Batch, Channel, Event, Identity};
 
 use super::notebook::Owned;
 use super::{Call, Engine, Login, Method, Session, State, Wait, Waits, admin, bare};
 use crate::Unit;
 use crate::error::{Error, Result, code};
-use crate::key::{Key, Subject, oid_of, subject_of};
-use crate::message::{FORMAT, Heading, write_headers};
+use crate::key::{Key, Subject, subject_of};
+use crate::message::{FORMAT, write_headers};
 use crate::qos::{Destination, PublishQos, TopicQos};
 use crate::xml::Escaped;
 
@@ -134,7 +134,7 @@ impl State {
 impl Engine {
     /// Makes the message's topic if need be, and records it there. Returns whether subscribers are to get it.
     #[expect(clippy::too_many_arguments, reason = "they are one message's parts")]
-    fn admit(
+    pub(super) fn admit(
         &self,
         state: &mut State,
         subject: &Subject,
@@ -176,32 +176,5 @@ impl Engine {
         let pause = topics.tidy_within.take();
         self.tidy_within(state, pause);
         Ok(!qos.administrative)
-    }
-}
-
-/// Events of other protocols, and the copies that routes make, have topics and histories too.
-impl Observer for Engine {
-    fn observe(&self, event: Event<'_>, is_copy: bool) {
-        if event.format == FORMAT && !is_copy {
-            return;
-        }
-        let Some((subject, oid)) = Subject::new(event.subject).ok().zip(oid_of(event.subject)) else { return };
-        // Another spelling of an oid, or a wildcard, names no topic.
-        if subject_of(&oid).as_ref() != Ok(&subject) {
-            return;
-        }
-        let heading = Heading::of(&event);
-        let qos = PublishQos {
-            life: if heading.is_addressed { Some(Duration::ZERO) } else { heading.life },
-            ..PublishQos::default()
-        };
-        let (key, time) = (|| heading.key(&oid, !event.format.is_plain()), self.next_time());
-        if let Err(error) = self.admit(&mut self.state.lock(), &subject, key, &event, &qos, time, &mut Waits::default())
-        {
-            self.throttled_log.warn(format_args!(
-                "xmlBlaster: an event on {oid:?} is in no history, and XPaths may miss it: {}",
-                error.message
-            ));
-        }
     }
 }

@@ -267,6 +267,6 @@ impl Engine {
     pub(super) fn after_change(self: &Arc<Self>, state: &mut State) {
         let pause = state.topics.tidy_within.take();
         self.tidy_within(state, pause);
-        self.employ_undertaker(state);
+        self.follow_dead_letters(state);
     }
 }
