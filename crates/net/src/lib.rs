@@ -6,6 +6,8 @@
 //! all of that together.
 
 mod access;
+#[cfg(feature = "consumers")]
+pub mod consumers;
 #[cfg(feature = "http")]
 pub mod http;
 mod quota;

@@ -1,5 +1,5 @@
 //! Cisco's event gateway, as reconstructed in `examples/gateway/CiscoEventGateway.idl`. A callback
-//! is a named subscriber whose name is its id, and whose memo has its reference and timeout.
+//! is a consumer whose name is its id, and whose memo has its reference and timeout.
 
 mod driver;
 mod message;
@@ -8,10 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bellwire_core::value::Value;
-use bellwire_core::{Commit, DropReason, Location, Overflow, QueueLimits, RetryPolicy, Status, deliver};
+use bellwire_core::{CallbackDriver, Commit, DropReason, Location, Overflow, QueueLimits, RetryPolicy};
 use bellwire_giop::{Client, Exception, Invocation, ObjectRef, Orb, Response, Servant};
-use bellwire_net::{Alarm, Quota, ThrottledLog};
-use bellwire_store::{Interest, InterestError, Named, Profile, Store};
+use bellwire_net::ThrottledLog;
+use bellwire_net::consumers::{Callback, Consumer, Consumers};
+use bellwire_store::{Interest, InterestError, Profile, Store};
 use parking_lot::Mutex;
 
 use crate::idl;
@@ -53,12 +54,11 @@ impl Default for GatewayOptions {
 
 pub(crate) struct Gateway {
     orb: Orb,
-    store: Store,
+    consumers: Consumers,
     options: GatewayOptions,
     types: Types,
     /// The ids of the callbacks that subscribe to each subject.
     subscribers: Mutex<foldhash::HashMap<String, Vec<String>>>,
-    retriers: Quota,
     throttled_log: ThrottledLog,
 }
 
@@ -72,19 +72,43 @@ struct Registration {
 
 impl Registration {
     fn memo(&self) -> Value {
-        let client =
-            if let Location::Network(address) = self.client { address.to_string().into() } else { Value::Null };
-        let timeout = self.timeout.as_secs().into();
+        let (timeout, client) = (self.timeout.as_secs().into(), Consumer::write_client(self.client));
         Value::fields([("reference", self.reference.to_string().into()), ("timeout_s", timeout), ("client", client)])
     }
 
     fn of(memo: &Value) -> Option<Self> {
-        let client = memo.field("client")?.as_text().map(str::parse).transpose().ok()?;
         Some(Self {
             reference: memo.field("reference")?.as_text()?.parse().ok()?,
             timeout: Duration::from_secs(memo.field("timeout_s")?.as_integer()?.try_into().ok()?),
-            client: client.map_or(Location::UnixSocket, Location::Network),
+            client: Consumer::read_client(memo.field("client")?)?,
         })
+    }
+}
+
+struct CallbackObject {
+    gateway: Arc<Gateway>,
+    registration: Registration,
+}
+
+impl Callback for CallbackObject {
+    fn policy(&self) -> RetryPolicy {
+        RetryPolicy {
+            longest_pause: Duration::from_secs(2),
+            inactive_after: Duration::ZERO,
+            call_timeout: Some(self.gateway.options.call_timeout),
+            away_timeout: Some(self.registration.timeout),
+            ..RetryPolicy::default()
+        }
+    }
+
+    fn driver(&self, _: &Consumer) -> Box<dyn CallbackDriver + '_> {
+        let (runtime, Registration { reference, client, .. }) = (self.gateway.orb.runtime(), &self.registration);
+        let client = Client::new(runtime.clone(), reference.clone(), *client);
+        Box::new(GatewayDriver { client, hub: runtime.hub(), types: &self.gateway.types })
+    }
+
+    fn on_end(&self, consumer: &Consumer, _: DropReason) {
+        self.gateway.forget(consumer);
     }
 }
 
@@ -93,19 +117,18 @@ impl Gateway {
     pub(crate) fn start(orb: &Orb, store: &Store, options: GatewayOptions) -> Arc<Self> {
         let gateway = Arc::new(Self {
             orb: orb.clone(),
-            store: store.clone(),
+            consumers: Consumers::new(orb.runtime(), store, KIND),
             types: Types::new(&options.idl_prefix),
             options,
             subscribers: Mutex::default(),
-            retriers: Quota::new(usize::MAX),
             throttled_log: ThrottledLog::default(),
         });
-        for named in store.all(KIND) {
-            for (_, interest) in named.interests() {
-                gateway.subscribers.lock().entry(interest.pattern).or_default().push(named.profile().name.clone());
+        for consumer in gateway.consumers.all() {
+            for (_, interest) in consumer.interests() {
+                gateway.subscribers.lock().entry(interest.pattern).or_default().push(consumer.profile().name.clone());
             }
-            if let Some(registration) = Registration::of(&named.memo()) {
-                gateway.deliver(&named, registration);
+            if let Some(registration) = Registration::of(&consumer.memo()) {
+                gateway.deliver(&consumer, registration);
             }
         }
         orb.activate(GATEWAY_KEY.as_bytes(), gateway.clone());
@@ -125,55 +148,33 @@ impl Gateway {
     /// Lets calls in progress end, and makes no more.
     pub(crate) fn close(&self) {
         self.orb.deactivate(GATEWAY_KEY.as_bytes());
-        for named in self.store.all(KIND).iter().filter(|named| named.profile().stored) {
-            named.subscriber().finish();
-        }
+        self.consumers.close();
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        self.retriers.used() == 0
+        self.consumers.is_closed()
     }
 
     /// Takes the queue over from any earlier callback object.
-    fn deliver(self: &Arc<Self>, named: &Named, Registration { reference, timeout, client }: Registration) {
-        named.subscriber().set_address(reference.endpoints().first().map(|endpoint| endpoint.to_string().into()));
-        let (gateway, named, inbox, place) =
-            (self.clone(), named.clone(), named.subscriber().attach(None), self.retriers.take());
-        self.orb.runtime().spawn(async move || {
-            let policy = RetryPolicy {
-                longest_pause: Duration::from_secs(2),
-                inactive_after: Duration::ZERO,
-                call_timeout: Some(gateway.options.call_timeout),
-                away_timeout: Some(timeout),
-                ..RetryPolicy::default()
-            };
-            let runtime = gateway.orb.runtime();
-            let mut driver = GatewayDriver {
-                client: Client::new(runtime.clone(), reference, client),
-                hub: runtime.hub(),
-                types: &gateway.types,
-            };
-            deliver(inbox, &mut driver, policy, &mut Alarm::default()).await;
-            if let Status::Closed(_) = named.subscriber().stats().status {
-                gateway.forget(&named);
-            }
-            drop(place);
-        });
+    fn deliver(self: &Arc<Self>, consumer: &Consumer, registration: Registration) {
+        let address = registration.reference.endpoints().first().map(|endpoint| endpoint.to_string().into());
+        consumer.subscriber().set_address(address);
+        consumer.deliver(CallbackObject { gateway: self.clone(), registration });
     }
 
-    fn forget(&self, named: &Named) {
-        for (_, interest) in named.interests() {
-            self.end_delivery(named, &interest);
+    fn forget(&self, consumer: &Consumer) {
+        for (_, interest) in consumer.interests() {
+            self.end_delivery(consumer, &interest);
         }
     }
 
-    fn end_delivery(&self, named: &Named, interest: &Interest) {
+    fn end_delivery(&self, consumer: &Consumer, interest: &Interest) {
         let mut subscribers = self.subscribers.lock();
-        if let Some(tag) = named.tag_of(interest) {
-            named.unsubscribe(tag);
+        if let Some(tag) = consumer.tag_of(interest) {
+            consumer.unsubscribe(tag);
         }
         if let Some(ids) = subscribers.get_mut(&interest.pattern) {
-            ids.retain(|id| *id != named.profile().name);
+            ids.retain(|id| *id != consumer.profile().name);
             if ids.is_empty() {
                 subscribers.remove(&interest.pattern);
             }
@@ -181,21 +182,21 @@ impl Gateway {
     }
 
     /// Returns whether the subscription is new.
-    fn begin_delivery(&self, named: &Named, interest: &Interest) -> Result<bool, Exception> {
+    fn begin_delivery(&self, consumer: &Consumer, interest: &Interest) -> Result<bool, Exception> {
         let mut subscribers = self.subscribers.lock();
         // A malformed subject is no error, and matches nothing.
-        if named.tag_of(interest).is_some() || matches!(interest.compile(), Err(InterestError::Pattern(_))) {
+        if consumer.tag_of(interest).is_some() || matches!(interest.compile(), Err(InterestError::Pattern(_))) {
             return Ok(false);
         }
         if subscribers.get(&interest.pattern).is_some_and(|ids| ids.len() >= self.options.callbacks_per_subject) {
             return Err(self.failure(format_args!("{:?} has too many callbacks", interest.pattern)));
         }
-        named.subscribe(interest.clone()).map_err(|error| self.failure(error))?;
-        subscribers.entry(interest.pattern.clone()).or_default().push(named.profile().name.clone());
+        consumer.subscribe(interest.clone()).map_err(|error| self.failure(error))?;
+        subscribers.entry(interest.pattern.clone()).or_default().push(consumer.profile().name.clone());
         Ok(true)
     }
 
-    fn register(&self, call: &Invocation<'_, '_>, registration: &Registration) -> Result<Named, Exception> {
+    fn register(&self, call: &Invocation<'_, '_>, registration: &Registration) -> Result<Consumer, Exception> {
         if !self.orb.runtime().access().may_subscribe(call.caller) {
             return Err(self.failure(format_args!("{} may not subscribe to anything", call.caller)));
         }
@@ -205,14 +206,11 @@ impl Gateway {
         // The id is a secret, so logs call the callback something else.
         let (id, label) = hex.split_at(32);
         let profile = Profile {
-            kind: KIND.into(),
-            name: id.into(),
-            label: format!("gateway callback {label}"),
             identity: call.caller.clone(),
             limits: QueueLimits { events: None, bytes: self.options.backlog_bytes, overflow: Overflow::Reject },
-            stored: self.options.durable && self.store.has_disk(),
+            ..self.consumers.profile(id.into(), format!("gateway callback {label}"), self.options.durable)
         };
-        self.store.create(profile, registration.memo()).map_err(|error| self.failure(error))
+        self.consumers.create(profile, registration.memo()).map_err(|error| self.failure(error))
     }
 
     fn read_registration(&self, call: &mut Invocation<'_, '_>) -> Result<Registration, Exception> {
@@ -227,13 +225,13 @@ impl Gateway {
         Ok(Registration { reference, timeout: Duration::from_secs(timeout.unsigned_abs().into()), client })
     }
 
-    fn read_callback(&self, call: &mut Invocation<'_, '_>) -> Result<Named, Exception> {
-        let found = self.store.find(KIND, &call.read_text()?);
-        let named = found.ok_or_else(|| Exception::User(self.types.id("InvalidCallbackId").into()))?;
-        if !self.orb.runtime().hub().may_act_for(call.caller, &named.profile().identity) {
+    fn read_callback(&self, call: &mut Invocation<'_, '_>) -> Result<Consumer, Exception> {
+        let found = self.consumers.find(&call.read_text()?);
+        let consumer = found.ok_or_else(|| Exception::User(self.types.id("InvalidCallbackId").into()))?;
+        if !self.orb.runtime().hub().may_act_for(call.caller, &consumer.profile().identity) {
             return Err(Exception::because("NO_PERMISSION", "the callback is another user's"));
         }
-        Ok(named)
+        Ok(consumer)
     }
 
     /// The exception has no members, so the cause goes to the log.
@@ -274,36 +272,40 @@ impl Servant for Gateway {
         match call.operation {
             b"registerCallback" => {
                 let registration = self.read_registration(call)?;
-                let named = self.register(call, &registration)?;
-                self.deliver(&named, registration);
-                call.results.string(&named.profile().name);
-                let commit = self.store.sync(&named);
-                Ok(self.registered(commit, move |_| named.subscriber().close(DropReason::NotStored)))
+                let consumer = self.register(call, &registration)?;
+                self.deliver(&consumer, registration);
+                call.results.string(&consumer.profile().name);
+                let commit = consumer.sync();
+                Ok(self.registered(commit, move |_| consumer.remove(DropReason::NotStored)))
             }
             b"reregisterCallback" => {
-                let (named, registration) = (self.read_callback(call)?, self.read_registration(call)?);
-                named.set_memo(registration.memo());
-                self.deliver(&named, registration);
-                call.results.string(&named.profile().name);
-                let commit = self.store.sync(&named);
+                let (consumer, registration) = (self.read_callback(call)?, self.read_registration(call)?);
+                consumer.set_memo(registration.memo());
+                self.deliver(&consumer, registration);
+                call.results.string(&consumer.profile().name);
+                let commit = consumer.sync();
                 Ok(self.registered(commit, |_| ()))
             }
             b"deregisterCallback" => {
-                let named = self.read_callback(call)?;
-                named.subscriber().close(DropReason::Disconnected);
-                self.forget(&named);
-                Ok(saved(self.store.sync(&named)))
+                let consumer = self.read_callback(call)?;
+                consumer.remove(DropReason::Disconnected);
+                self.forget(&consumer);
+                Ok(saved(consumer.sync()))
             }
             b"beginDelivery" => {
-                let (named, interest) = (self.read_callback(call)?, read_interest(call)?);
-                let is_new = self.begin_delivery(&named, &interest)?;
-                let commit = self.store.sync(&named);
-                Ok(self.registered(commit, move |gateway| _ = is_new.then(|| gateway.end_delivery(&named, &interest))))
+                let (consumer, interest) = (self.read_callback(call)?, read_interest(call)?);
+                let is_new = self.begin_delivery(&consumer, &interest)?;
+                let commit = consumer.sync();
+                Ok(self.registered(commit, move |gateway| {
+                    if is_new {
+                        gateway.end_delivery(&consumer, &interest);
+                    }
+                }))
             }
             b"endDelivery" => {
-                let named = self.read_callback(call)?;
-                self.end_delivery(&named, &read_interest(call)?);
-                Ok(saved(self.store.sync(&named)))
+                let consumer = self.read_callback(call)?;
+                self.end_delivery(&consumer, &read_interest(call)?);
+                Ok(saved(consumer.sync()))
             }
             _ => Err(idl::BAD_OPERATION),
         }

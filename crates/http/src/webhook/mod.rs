@@ -1,4 +1,4 @@
-//! Webhooks: named subscribers whose callback is a POST.
+//! Webhooks: consumers whose callback is a POST.
 
 mod driver;
 mod settings;
@@ -10,14 +10,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use bellwire_core::{
-    Addresses, DropReason, Identity, Inbox, Location, Overflow, QueueLimits, RetryPolicy, Spread, deliver,
-};
+use bellwire_core::{Addresses, CallbackDriver, DropReason, Location, Overflow, QueueLimits, RetryPolicy, Spread};
+use bellwire_net::consumers::{Callback, Consumer, Consumers, DeliveryTask};
 use bellwire_net::http::{Client, Target};
-use bellwire_net::{Alarm, Permit, Quota, Runtime};
-use bellwire_store::{Named, Profile, Store};
+use bellwire_net::{Alarm, Runtime};
+use bellwire_store::{Profile, Store};
 use parking_lot::Mutex;
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use driver::{Driver, Shared};
 pub use settings::{Headers, Secret, Webhook};
@@ -28,34 +26,31 @@ const KIND: &str = "webhook";
 /// The webhooks that are being called.
 pub(crate) struct Webhooks {
     runtime: Runtime,
-    store: Store,
+    consumers: Consumers,
     running: Mutex<HashMap<String, Running>>,
-    /// Counts the jobs that have not ended.
-    jobs: Quota,
 }
 
 /// One queue, and the URLs that it is delivered to.
 #[derive(Clone, PartialEq)]
-struct Consumer {
+struct Definition {
     settings: Webhook,
     /// True for the queue that a webhook's URLs shared before each had its own. It gets no new events.
     is_draining: bool,
 }
 
 struct Running {
-    consumer: Consumer,
+    definition: Definition,
     shared: Arc<Shared>,
-    /// Its task runs one job after another, so that a call in progress at a reload ends before the next begins.
-    task: UnboundedSender<Job>,
+    task: DeliveryTask,
 }
 
-/// Delivery with one version of the settings, until another takes over the queue.
-struct Job {
-    inbox: Inbox,
-    settings: Webhook,
+/// A queue's URLs, as one version of the settings has them.
+struct Urls {
+    runtime: Runtime,
     targets: Vec<Target>,
+    spread: Spread,
+    call_timeout: Duration,
     shared: Arc<Shared>,
-    _permit: Option<Permit>,
 }
 
 /// Says what is wrong with any of `webhooks`.
@@ -76,28 +71,27 @@ fn error_of(webhook: &Webhook, cause: impl std::fmt::Display) -> io::Error {
 
 impl Webhooks {
     pub(crate) fn new(runtime: &Runtime, store: &Store) -> Self {
-        Self { runtime: runtime.clone(), store: store.clone(), running: Mutex::default(), jobs: Quota::new(usize::MAX) }
+        Self { runtime: runtime.clone(), consumers: Consumers::new(runtime, store, KIND), running: Mutex::default() }
     }
 
     /// Calls just these from now on. One that is unchanged and not paused is left alone. If the store
     /// refuses any, the others are still started, and the error is the first refusal.
     pub(crate) fn set(&self, webhooks: &[Webhook]) -> io::Result<()> {
         let mut running = self.running.lock();
-        let webhooks: Vec<_> = webhooks.iter().flat_map(|webhook| self.consumers_of(webhook)).collect();
-        let is_wanted = |name: &str| webhooks.iter().any(|consumer| consumer.settings.name == name);
+        let wanted: Vec<_> = webhooks.iter().flat_map(|webhook| self.definitions_of(webhook)).collect();
+        let is_wanted = |name: &str| wanted.iter().any(|definition| definition.settings.name == name);
         running.retain(|name, _| is_wanted(name));
-        for named in self.store.all(KIND).iter().filter(|named| !is_wanted(&named.profile().name)) {
-            retire(named);
+        for consumer in self.consumers.all().iter().filter(|consumer| !is_wanted(&consumer.profile().name)) {
+            retire(consumer);
         }
         let mut outcome = Ok(());
-        for consumer @ Consumer { settings: webhook, .. } in &webhooks {
-            let before = running.get(&webhook.name);
-            if before.is_some_and(|before| before.consumer == *consumer && !before.shared.has_paused.load(Relaxed)) {
-                continue;
-            }
-            match self.start(consumer, before) {
-                Ok(started) => _ = running.insert(webhook.name.clone(), started),
-                Err(cause) => outcome = outcome.and(Err(error_of(webhook, cause))),
+        for definition @ Definition { settings: webhook, .. } in &wanted {
+            let is_current =
+                |before: &Running| before.definition == *definition && !before.shared.has_paused.load(Relaxed);
+            if !running.get(&webhook.name).is_some_and(is_current)
+                && let Err(cause) = self.start(definition, &mut running)
+            {
+                outcome = outcome.and(Err(error_of(webhook, cause)));
             }
         }
         outcome
@@ -105,11 +99,11 @@ impl Webhooks {
 
     /// When all of a webhook's URLs are called, each has a queue of its own, so that one that is down or slow
     /// misses nothing and holds up no other.
-    fn consumers_of(&self, webhook: &Webhook) -> Vec<Consumer> {
+    fn definitions_of(&self, webhook: &Webhook) -> Vec<Definition> {
         if webhook.spread == Spread::InTurn || webhook.urls.len() < 2 {
-            return vec![Consumer { settings: webhook.clone(), is_draining: false }];
+            return vec![Definition { settings: webhook.clone(), is_draining: false }];
         }
-        let own = |(url, number): (&String, usize)| Consumer {
+        let own = |(url, number): (&String, usize)| Definition {
             settings: Webhook {
                 name: format!("{}#{number}", webhook.name),
                 urls: vec![url.clone()],
@@ -119,114 +113,98 @@ impl Webhooks {
             is_draining: false,
         };
         let has_backlog =
-            self.store.find(KIND, &webhook.name).is_some_and(|named| named.subscriber().queued().events > 0);
-        let backlog = has_backlog.then(|| Consumer { settings: webhook.clone(), is_draining: true });
+            self.consumers.find(&webhook.name).is_some_and(|consumer| consumer.subscriber().queued().events > 0);
+        let backlog = has_backlog.then(|| Definition { settings: webhook.clone(), is_draining: true });
         webhook.urls.iter().zip(1..).map(own).chain(backlog).collect()
     }
 
-    fn start(&self, consumer: &Consumer, before: Option<&Running>) -> Result<Running, Box<dyn Error>> {
-        let webhook = &consumer.settings;
-        let (targets, named) = (webhook.targets()?, self.open(consumer)?);
+    fn start(&self, definition: &Definition, running: &mut HashMap<String, Running>) -> Result<(), Box<dyn Error>> {
+        let webhook = &definition.settings;
+        let (targets, consumer) = (webhook.targets()?, self.open(definition)?);
         let shared = Arc::new(Shared {
             hub: self.runtime.hub().clone(),
             key: webhook.secret.key(),
             headers: webhook.headers.clone(),
-            queue_id: named.memo().as_text().unwrap_or_default().into(),
+            queue_id: consumer.memo().as_text().unwrap_or_default().into(),
             has_paused: false.into(),
         });
-        let task = match before {
-            Some(before) => {
-                log::info!("{}: delivery starts again, with the reloaded settings", named.profile().label);
-                before.task.clone()
-            }
-            None => self.spawn(),
-        };
-        let inbox = named.subscriber().attach(None);
-        let job = Job { inbox, settings: webhook.clone(), targets, shared: shared.clone(), _permit: self.jobs.take() };
-        task.send(job).map_err(|_| "the broker has stopped")?;
-        Ok(Running { consumer: consumer.clone(), shared, task })
+        let earlier = running.remove(&webhook.name).map(|before| before.task);
+        if earlier.is_some() {
+            log::info!("{}: delivery starts again, with the reloaded settings", consumer.profile().label);
+        }
+        let (runtime, spread, call_timeout) = (self.runtime.clone(), webhook.spread, webhook.call_timeout);
+        // The receiver is most likely the same, and must not get two calls at once.
+        let task =
+            consumer.deliver_after(earlier, Urls { runtime, targets, spread, call_timeout, shared: shared.clone() });
+        running.insert(webhook.name.clone(), Running { definition: definition.clone(), shared, task });
+        Ok(())
     }
 
-    fn spawn(&self) -> UnboundedSender<Job> {
-        let ((sender, mut jobs), runtime) = (unbounded_channel::<Job>(), self.runtime.clone());
-        self.runtime.spawn(async move || {
-            while let Some(job) = jobs.recv().await {
-                job.run(&runtime).await;
-            }
-        });
-        sender
-    }
-
-    /// The webhook's subscriber, which has just its subscription.
-    fn open(&self, Consumer { settings: webhook, is_draining }: &Consumer) -> Result<Named, Box<dyn Error>> {
-        let (stored, backlog) = (webhook.durable && self.store.has_disk(), webhook.backlog_bytes);
+    /// The webhook's consumer, which has just its subscription.
+    fn open(&self, Definition { settings: webhook, is_draining }: &Definition) -> Result<Consumer, Box<dyn Error>> {
+        let mut profile =
+            self.consumers.profile(webhook.name.clone(), format!("webhook {}", webhook.name), webhook.durable);
+        let (stored, backlog) = (profile.stored, webhook.backlog_bytes);
         let bytes = if stored { backlog } else { backlog.min(QueueLimits::default().bytes) };
-        let profile = Profile {
-            kind: KIND.into(),
-            name: webhook.name.clone(),
-            label: format!("webhook {}", webhook.name),
-            identity: Identity::default(),
-            limits: QueueLimits { events: None, bytes, overflow: Overflow::Reject },
-            stored,
-        };
+        profile.limits = QueueLimits { events: None, bytes, overflow: Overflow::Reject };
         // Numbers start again in a new queue, so the ids of its calls have this too.
         let memo = || format!("{:016x}", fastrand::u64(..)).into();
-        let named = self.store.find(KIND, &webhook.name).map_or_else(|| self.store.create(profile, memo()), Ok)?;
-        let Profile { label, stored: was_stored, limits, .. } = named.profile();
+        let consumer = self.consumers.find(&webhook.name).map_or_else(|| self.consumers.create(profile, memo()), Ok)?;
+        let Profile { label, stored: was_stored, limits, .. } = consumer.profile();
         if (*was_stored, limits.bytes) != (stored, bytes) {
             log::warn!("{label} keeps the `durable` and `backlog` that it was made with; rename it to change them");
         }
-        let tag = if *is_draining { None } else { Some(named.subscribe(webhook.interest())?) };
-        for (other, _) in named.interests().into_iter().filter(|&(other, _)| Some(other) != tag) {
-            named.unsubscribe(other);
+        let tag = if *is_draining { None } else { Some(consumer.subscribe(webhook.interest())?) };
+        for (other, _) in consumer.interests().into_iter().filter(|&(other, _)| Some(other) != tag) {
+            consumer.unsubscribe(other);
         }
-        Ok(named)
+        Ok(consumer)
     }
 
     /// Lets calls in progress end, and makes no more.
     pub(crate) fn close(&self) {
-        for named in self.store.all(KIND).iter().filter(|named| named.profile().stored) {
-            named.subscriber().finish();
-        }
+        self.consumers.close();
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        self.jobs.used() == 0
+        self.consumers.is_closed()
     }
 }
 
 /// Stops a webhook that is not in the settings, and keeps its queue unless that is empty.
-fn retire(named: &Named) {
-    for (tag, _) in named.interests() {
-        named.unsubscribe(tag);
+fn retire(consumer: &Consumer) {
+    for (tag, _) in consumer.interests() {
+        consumer.unsubscribe(tag);
     }
-    // Taking the queue ends the job that has it.
-    drop(named.subscriber().attach(None));
-    named.subscriber().set_failure(None);
-    match named.subscriber().queued().events {
-        0 => named.subscriber().close(DropReason::Disconnected),
+    consumer.pause();
+    consumer.subscriber().set_failure(None);
+    match consumer.subscriber().queued().events {
+        0 => consumer.remove(DropReason::Disconnected),
         events => log::warn!(
             "{} is no longer in the settings; its {events} event(s) wait for it to come back",
-            named.profile().label
+            consumer.profile().label
         ),
     }
 }
 
-impl Job {
-    async fn run(self, runtime: &Runtime) {
-        let Self { inbox, settings, targets, shared, _permit } = self;
-        let driver =
-            |target| Box::new(Driver::new(Client::of(runtime, target, Location::InProcess), shared.clone())) as _;
-        let (subscriber, drivers) = (inbox.subscriber().clone(), targets.into_iter().map(driver).collect());
-        let mut addresses =
-            Addresses::new(subscriber, drivers, settings.spread, settings.call_timeout, Box::<Alarm>::default());
+impl Callback for Urls {
+    fn policy(&self) -> RetryPolicy {
+        // `Addresses` times each URL's call.
         let for_ever = Some(Duration::MAX);
-        let policy = RetryPolicy {
+        RetryPolicy {
             longest_pause: Duration::from_secs(10),
             call_timeout: for_ever,
             away_timeout: for_ever,
             ..RetryPolicy::default()
+        }
+    }
+
+    fn driver(&self, consumer: &Consumer) -> Box<dyn CallbackDriver> {
+        let driver = |target: &Target| {
+            let client = Client::of(&self.runtime, target.clone(), Location::InProcess);
+            Box::new(Driver::new(client, self.shared.clone())) as _
         };
-        deliver(inbox, &mut addresses, policy, &mut Alarm::default()).await;
+        let (subscriber, drivers) = (consumer.subscriber().clone(), self.targets.iter().map(driver).collect());
+        Box::new(Addresses::new(subscriber, drivers, self.spread, self.call_timeout, Box::<Alarm>::default()))
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use bellwire_core::value::Value;
 use bellwire_core::{DropReason, Identity, Location};
 use bellwire_net::Proof;
-use bellwire_store::{Named, Profile};
+use bellwire_net::consumers::Consumer;
+use bellwire_store::Profile;
 
 use super::access::{Grant, denied};
 use super::receivers::Receiver;
@@ -98,9 +99,7 @@ impl Engine {
         }
         let (qos, mut others) = (&login.qos, state.users.get(&name.user).cloned().unwrap_or_default());
         // One that has just been given up may not have been taken out yet.
-        for session in others
-            .extract_if(.., |session| matches!(session.subscriber().stats().status, bellwire_core::Status::Closed(_)))
-        {
+        for session in others.extract_if(.., |session| session.consumer.end_reason().is_some()) {
             self.end(state, &session, DropReason::Disconnected);
         }
         name.number = name.number.filter(|number| number.is_positive());
@@ -134,8 +133,8 @@ impl Engine {
         };
         let login = session.login();
         if session.is_stored() {
-            session.named.set_memo(memo(&session, &login));
-            waits.for_disk([self.store.sync(&session.named)]);
+            session.consumer.set_memo(memo(&session, &login));
+            waits.for_disk([session.consumer.sync()]);
         }
         let State { waiting, topics, .. } = state;
         waiting.hand_over(&session, topics, waits);
@@ -152,7 +151,7 @@ impl Engine {
             state.sessions.insert(secret.clone(), session.clone());
             session.replace_secret(secret);
         }
-        self.receivers.lock().update(&session.named.profile().label, Receiver::new(&session.name, &login.qos));
+        self.receivers.lock().update(&session.consumer.profile().label, Receiver::new(&session.name, &login.qos));
         session.resume(login);
         self.recheck_subscriptions(state, session);
         Ok(())
@@ -171,23 +170,22 @@ impl Engine {
     fn create(&self, state: &mut State, mut name: Name, login: Login) -> Result<Arc<Session>> {
         state.numbers_used += 1;
         name.number = name.number.or(Some(-state.numbers_used));
+        let label = self.receivers.lock().label_for(&Receiver::new(&name, &login.qos));
         let profile = Profile {
-            kind: KIND.into(),
-            name: new_secret()?,
-            label: self.receivers.lock().label_for(&Receiver::new(&name, &login.qos)),
             identity: Identity { user: Some(name.user.as_str().into()), location: login.location },
             limits: login.qos.queue,
-            stored: login.qos.persistent && self.store.has_disk(),
+            ..self.consumers.profile(new_secret()?, label, login.qos.persistent)
         };
-        let named = self.store.create(profile, Value::Null).map_err(|error| Error::new(code::EXHAUSTED, error))?;
-        Ok(self.enrol(state, name, named, login))
+        let consumer =
+            self.consumers.create(profile, Value::Null).map_err(|error| Error::new(code::EXHAUSTED, error))?;
+        Ok(self.enrol(state, name, consumer, login))
     }
 
-    fn enrol(&self, state: &mut State, name: Name, named: Named, login: Login) -> Arc<Session> {
-        let memo = named.memo();
-        let secret = memo.field("secret").and_then(Value::as_text).unwrap_or(&named.profile().name).to_owned();
-        self.receivers.lock().add(&named.profile().label, Receiver::new(&name, &login.qos));
-        let session = Session::new(self, &secret, name, named, login);
+    fn enrol(&self, state: &mut State, name: Name, consumer: Consumer, login: Login) -> Arc<Session> {
+        let memo = consumer.memo();
+        let secret = memo.field("secret").and_then(Value::as_text).unwrap_or(&consumer.profile().name).to_owned();
+        self.receivers.lock().add(&consumer.profile().label, Receiver::new(&name, &login.qos));
+        let session = Session::new(self, &secret, name, consumer, login);
         state.sessions.insert(secret, session.clone());
         state.users.entry(session.name.user.clone()).or_default().push(session.clone());
         session
@@ -224,13 +222,13 @@ impl Engine {
                 state.users.remove(&session.name.user);
             }
         }
-        session.subscriber().close(reason);
+        session.consumer.remove(reason);
         let subscriptions = std::mem::take(&mut *session.book.lock()).by_tag;
         for subscription in subscriptions.values() {
             let _ = state.topics.unsubscribe(subscription);
         }
         self.after_change(state);
-        self.receivers.lock().end(&session.named.profile().label, state.dead_letter_subscriber.is_some());
+        self.receivers.lock().end(&session.consumer.profile().label, state.dead_letter_subscriber.is_some());
     }
 
     /// Takes up the topics, messages and sessions that were stored.
@@ -239,14 +237,14 @@ impl Engine {
         state.topics.restore();
         state.waiting.restore(&mut state.topics);
         let entries = self.password_entries();
-        for named in self.store.all(KIND) {
-            let Some((name, login)) = self.read_memo(&named, entries.as_deref()) else {
-                log::warn!("{}: ended, since its login was cut short", named.profile().label);
-                named.subscriber().close(DropReason::Disconnected);
+        for consumer in self.consumers.all() {
+            let Some((name, login)) = self.read_memo(&consumer, entries.as_deref()) else {
+                log::warn!("{}: ended, since its login was cut short", consumer.profile().label);
+                consumer.remove(DropReason::Disconnected);
                 continue;
             };
             state.numbers_used = state.numbers_used.max(-name.number.unwrap_or(0));
-            let session = self.enrol(state, name, named, login);
+            let session = self.enrol(state, name, consumer, login);
             self.restore_subscriptions(state, &session);
             self.recheck_session(state, &session, entries.as_deref());
             self.begin(state, &session);
@@ -254,10 +252,10 @@ impl Engine {
         self.after_change(state);
     }
 
-    fn read_memo(&self, named: &Named, entries: Option<&[Entry]>) -> Option<(Name, Login)> {
-        let memo = named.memo();
+    fn read_memo(&self, consumer: &Consumer, entries: Option<&[Entry]>) -> Option<(Name, Login)> {
+        let memo = consumer.memo();
         let qos = ConnectQos::parse(memo.field("qos")?.as_text()?, self.options.queue_entries).ok()?;
-        let (name, address) = (qos.name.clone()?, memo.field("client")?.as_text().map(str::parse).transpose().ok()?);
+        let (name, location) = (qos.name.clone()?, Consumer::read_client(memo.field("client")?)?);
         // A memo from before logins were recorded has neither fingerprint, and is taken at its word.
         let proof = match memo.field("proof").map(Value::as_text) {
             Some(recorded) => recorded.map(|text| Proof { user: name.user.as_str().into(), fingerprint: text.into() }),
@@ -268,7 +266,6 @@ impl Engine {
             None => entries.and_then(|entries| htpasswd::fingerprint_of(entries, &name.user)),
         };
         let rights = entries.and_then(|entries| htpasswd::rights_of(entries, &name.user)).unwrap_or_default();
-        let location = address.map_or(Location::UnixSocket, Location::Network);
         Some((name, Login { qos, location, line: None, grant: Grant { proof, file_fingerprint, rights } }))
     }
 }
@@ -282,10 +279,9 @@ fn new_secret() -> Result<String> {
 /// All of a login but its password.
 fn memo(session: &Session, Login { qos, location, grant, .. }: &Login) -> Value {
     let text = format!("<qos>{}{}</qos>", qos.session_element(&session.name.to_string(), ""), qos.echoed);
-    let client = if let Location::Network(address) = location { address.to_string().into() } else { Value::Null };
     Value::fields([
         ("qos", text.into()),
-        ("client", client),
+        ("client", Consumer::write_client(*location)),
         ("secret", (*session.secret()).into()),
         ("proof", grant.proof.as_ref().map_or(Value::Null, |proof| proof.fingerprint.as_str().into())),
         ("file_proof", grant.file_fingerprint.as_deref().map_or(Value::Null, Value::from)),
@@ -306,7 +302,7 @@ impl Call<'_> {
         let of_user = state.users.get(&self.session.name.user).filter(|_| all && self.session.name.user != ANONYMOUS);
         for session in of_user.cloned().unwrap_or_else(|| vec![self.session.clone()]) {
             self.engine.end(state, &session, DropReason::Disconnected);
-            self.waits.for_disk([self.engine.store.sync(&session.named)]);
+            self.waits.for_disk([session.consumer.sync()]);
         }
         Ok(())
     }

@@ -6,6 +6,7 @@
 mod access;
 mod admin;
 mod dead;
+mod delivery;
 mod foreign;
 mod login;
 mod notebook;
@@ -23,7 +24,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use bellwire_core::{Action, Channel, Commit, DropReason, QueueLimits, Subscriber, Ticket};
-use bellwire_net::{Quota, Runtime, ThrottledLog, Watch};
+use bellwire_net::consumers::Consumers;
+use bellwire_net::{Runtime, ThrottledLog, Watch};
 use bellwire_store::Store;
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
@@ -76,7 +78,7 @@ pub(crate) struct Engine {
     pub(crate) runtime: Runtime,
     pub(crate) options: XmlBlasterOptions,
     pub(crate) throttled_log: ThrottledLog,
-    store: Store,
+    consumers: Consumers,
     /// When it started. Clients tell a restart by it.
     started: u64,
     last_time: AtomicU64,
@@ -88,7 +90,6 @@ pub(crate) struct Engine {
     /// For dead messages.
     channel: Channel,
     receivers: Mutex<Receivers>,
-    retriers: Quota,
     access_watch: OnceLock<Watch>,
 }
 
@@ -151,7 +152,7 @@ impl Engine {
             runtime: runtime.clone(),
             options,
             throttled_log: ThrottledLog::default(),
-            store: store.clone(),
+            consumers: Consumers::new(runtime, store, login::KIND),
             started: now_nanos(),
             last_time: AtomicU64::new(0),
             gate: RwLock::default(),
@@ -159,7 +160,6 @@ impl Engine {
             tidy_sooner: Notify::new(),
             channel: runtime.hub().channel("xmlBlaster", QueueLimits::default()),
             receivers: Mutex::default(),
-            retriers: Quota::new(usize::MAX),
             access_watch: OnceLock::new(),
         });
         engine.restore();
@@ -264,16 +264,14 @@ impl Engine {
     pub(crate) fn close(&self) {
         let state = &mut *self.state.lock();
         state.closed = true;
-        for session in state.sessions.values().filter(|session| session.is_stored()) {
-            session.subscriber().finish();
-        }
+        self.consumers.close();
         if let lost @ 1.. = state.waiting.count_unstored() {
             self.channel.count_dropped(lost, DropReason::Shutdown, "they were waiting for a login");
         }
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        self.retriers.used() == 0
+        self.consumers.is_closed()
     }
 }
 

@@ -1,18 +1,16 @@
-//! A login session: its queue, its subscriptions, and the task that calls it back.
+//! A login session: its login, its queue and its subscriptions.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bellwire_core::{Addresses, Channel, DropReason, Identity, QueueLimits, RetryPolicy, Status, Subscriber, deliver};
-use bellwire_net::Alarm;
-use bellwire_store::Named;
+use bellwire_core::{Channel, DropReason, Identity, QueueLimits, Subscriber};
+use bellwire_net::consumers::Consumer;
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
 use super::subscribe::Subscription;
 use super::{Engine, Login};
-use crate::callback::Adapter;
 use crate::name::Name;
 use crate::xml::Escaped;
 
@@ -25,7 +23,7 @@ pub(crate) struct Session {
     pub(crate) name: Name,
     /// Its absolute name, escaped for XML.
     pub(crate) sender: String,
-    pub(super) named: Named,
+    pub(super) consumer: Consumer,
     pub(super) channel: Channel,
     state: Mutex<State>,
     pub(super) book: Mutex<Book>,
@@ -53,13 +51,13 @@ pub(super) struct Book {
 }
 
 impl Session {
-    pub(super) fn new(engine: &Engine, secret: &str, name: Name, named: Named, login: Login) -> Arc<Self> {
+    pub(super) fn new(engine: &Engine, secret: &str, name: Name, consumer: Consumer, login: Login) -> Arc<Self> {
         let limits = QueueLimits { bytes: CHANNEL_BYTES, ..QueueLimits::default() };
         Arc::new(Self {
             sender: Escaped(&name.absolute(&engine.options.node_id)).to_string(),
             name,
-            channel: engine.runtime.hub().channel(&*named.profile().label, limits),
-            named,
+            channel: engine.runtime.hub().channel(&*consumer.profile().label, limits),
+            consumer,
             state: Mutex::new(State {
                 secret: secret.into(),
                 login: login.into(),
@@ -72,15 +70,15 @@ impl Session {
     }
 
     pub(crate) fn subscriber(&self) -> &Subscriber {
-        self.named.subscriber()
+        self.consumer.subscriber()
     }
 
     pub(super) fn identity(&self) -> &Identity {
-        &self.named.profile().identity
+        &self.consumer.profile().identity
     }
 
     pub(super) fn is_stored(&self) -> bool {
-        self.named.profile().stored
+        self.consumer.profile().stored
     }
 
     pub(crate) fn login(&self) -> Arc<Login> {
@@ -157,53 +155,8 @@ impl Session {
         let kept = if self.subscriber().queued().events == 0 { 0 } else { ENDED_MAX };
         for tag in book.ended.drain(..book.ended.len().saturating_sub(kept)) {
             book.by_tag.remove(&tag);
-            self.named.note(&tag.to_be_bytes(), None);
+            self.consumer.note(&tag.to_be_bytes(), None);
         }
-    }
-
-    /// Stops calling it back. Its messages queue.
-    pub(crate) fn hold_back(&self) {
-        drop(self.subscriber().attach(None));
-    }
-
-    /// Starts calling it back at its present addresses, in place of any earlier ones.
-    pub(super) fn dispatch(self: &Arc<Self>, engine: &Arc<Engine>) {
-        let login = self.login();
-        let Some(patient) =
-            login.qos.addresses.iter().rev().max_by_key(|address| address.patience).filter(|_| !self.is_locked())
-        else {
-            return self.hold_back();
-        };
-        let policy = RetryPolicy {
-            first_pause: patient.delay,
-            longest_pause: patient.delay,
-            inactive_after: Duration::ZERO,
-            call_timeout: Some(Duration::MAX),
-            away_timeout: Some(patient.patience),
-            ping_interval: login.qos.addresses.iter().filter_map(|address| address.ping_interval).min(),
-            gather: login.qos.addresses[0].collect_time,
-            ..RetryPolicy::default()
-        };
-        let (session, inbox, place) = (self.clone(), self.subscriber().attach(None), engine.retriers.take());
-        let engine = engine.clone();
-        engine.runtime.clone().spawn(async move || {
-            let adapt = |address| Box::new(Adapter::new(&engine, &session, &login, address)) as _;
-            let drivers: Vec<_> = login.qos.addresses.iter().map(adapt).collect();
-            // As in the original, a lone callback may take as long as it likes.
-            let call_timeout = if drivers.len() > 1 { login.qos.call_timeout } else { Duration::MAX };
-            let mut addresses = Addresses::new(
-                session.subscriber().clone(),
-                drivers,
-                login.qos.spread,
-                call_timeout,
-                Box::<Alarm>::default(),
-            );
-            deliver(inbox, &mut addresses, policy, &mut Alarm::default()).await;
-            if let Status::Closed(reason) = session.subscriber().stats().status {
-                engine.end(&mut engine.state.lock(), &session, reason);
-            }
-            drop(place);
-        });
     }
 
     /// Its SOCKET connection has closed, with no `disconnect`.

@@ -113,7 +113,7 @@ impl Subscription {
         let qos = format!(
             "<qos><local>{local}</local><notify>{notify}</notify><updateOneway>{oneway}</updateOneway><persistent>{persistent}</persistent></qos>"
         );
-        session.named.note(
+        session.consumer.note(
             &self.tag.to_be_bytes(),
             postcard::to_allocvec(&Note { id: self.id.clone(), key, qos, is_live }).ok(),
         );
@@ -179,7 +179,7 @@ impl Call<'_> {
                 session.subscriber().send(subscription.tag, initial_updates(state, &subscription, &subjects)),
             );
         }
-        self.waits.for_disk([engine.store.sync(&session.named)]);
+        self.waits.for_disk([session.consumer.sync()]);
         let warning = if earlier.is_some() { "<state id='WARNING'/>" } else { "" };
         Ok(format!("<qos>{warning}<subscribe id='{}'/><isSubscribe/></qos>", subscription.escaped_id))
     }
@@ -197,7 +197,7 @@ impl Call<'_> {
             ids.extend(children.into_iter().map(|time| format!("{}:{time}", subscription.escaped_id)));
         }
         self.engine.after_change(state);
-        self.waits.for_disk([self.engine.store.sync(&self.session.named)]);
+        self.waits.for_disk([self.session.consumer.sync()]);
         Ok(ids.into_iter().map(|id| bare(format!("<qos><subscribe id='{id}'/><isUnSubscribe/></qos>"))).collect())
     }
 }
@@ -236,7 +236,7 @@ impl Engine {
     /// Only persistent subscriptions go on, but the queue may have messages for any.
     pub(super) fn restore_subscriptions(&self, state: &mut State, session: &Arc<Session>) {
         let book = &mut *session.book.lock();
-        for (tag, note) in session.named.notes() {
+        for (tag, note) in session.consumer.notes() {
             let read = || {
                 let Note { id, key, qos, is_live } = postcard::from_bytes(&note).ok()?;
                 let qos = QueryQos { id: Some(id), ..QueryQos::parse(&qos).ok()? };

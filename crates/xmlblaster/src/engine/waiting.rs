@@ -64,7 +64,7 @@ impl Waiting {
     pub(super) fn hand_over(&mut self, session: &Session, topics: &mut Topics, waits: &mut Waits) {
         let Some(letters) = self.0.get_mut(&session.name.user).filter(|_| session.login().takes_ptp()) else { return };
         let room = session
-            .named
+            .consumer
             .profile()
             .limits
             .events
