@@ -9,6 +9,7 @@ mod command;
 mod messages;
 mod peers;
 mod sessions;
+mod spread;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -7,10 +7,11 @@ use bellwire_core::{DropReason, Identity, Location};
 use bellwire_net::Proof;
 use bellwire_net::consumers::Consumer;
 use bellwire_store::Profile;
+use foldhash::HashMap;
 
 use super::access::{Grant, denied};
 use super::receivers::Receiver;
-use super::{Call, Engine, Session, State, Waits};
+use super::{Call, Engine, Session, State, Waits, backlog};
 use crate::callback::{self, Caller};
 use crate::error::{Error, Result, code};
 use crate::htpasswd::{self, Entry};
@@ -204,7 +205,7 @@ impl Engine {
             self.started / 1_000_000,
             qos.session_element(&session.name.absolute(node), &session.secret()),
             qos.echoed,
-            session.subscriber().queued().events,
+            session.queued_events(),
             format_args!("{}Z", time_text(now_nanos())),
         );
         Welcome { session: session.clone(), qos }
@@ -222,6 +223,7 @@ impl Engine {
                 state.users.remove(&session.name.user);
             }
         }
+        session.backlogs.lock().remove_from(0, reason);
         session.consumer.remove(reason);
         let subscriptions = std::mem::take(&mut *session.book.lock()).by_tag;
         for subscription in subscriptions.values() {
@@ -237,7 +239,14 @@ impl Engine {
         state.topics.restore();
         state.waiting.restore(&mut state.topics);
         let entries = self.password_entries();
+        let (mut sessions, mut backlogs) = (Vec::new(), HashMap::<String, Vec<_>>::default());
         for consumer in self.consumers.all() {
+            match backlog::owner_of(&consumer) {
+                Some((owner, target)) => backlogs.entry(owner.into()).or_default().push((target, consumer)),
+                None => sessions.push(consumer),
+            }
+        }
+        for consumer in sessions {
             let Some((name, login)) = self.read_memo(&consumer, entries.as_deref()) else {
                 log::warn!("{}: ended, since its login was cut short", consumer.profile().label);
                 consumer.remove(DropReason::Disconnected);
@@ -245,9 +254,15 @@ impl Engine {
             };
             state.numbers_used = state.numbers_used.max(-name.number.unwrap_or(0));
             let session = self.enrol(state, name, consumer, login);
+            for (target, backlog) in backlogs.remove(&session.consumer.profile().name).unwrap_or_default() {
+                session.backlogs.lock().insert(target, backlog);
+            }
             self.restore_subscriptions(state, &session);
             self.recheck_session(state, &session, entries.as_deref());
             self.begin(state, &session);
+        }
+        for (_, orphan) in backlogs.values().flatten() {
+            orphan.remove(DropReason::Disconnected);
         }
         self.after_change(state);
     }

@@ -1,10 +1,12 @@
 //! The session layer that every wire leads to.
 //!
-//! Locks are taken in the order `gate`, `state`, and then a session's. Publishing to the core may
+//! Locks are taken in the order `gate`, `state`, and then a session's `book`, `backlogs` and
+//! `state`. Publishing to the core may
 //! [record events](foreign), so it is never done under `state`.
 
 mod access;
 mod admin;
+mod backlog;
 mod dead;
 mod delivery;
 mod foreign;
@@ -15,6 +17,7 @@ mod query;
 mod receive;
 mod receivers;
 mod session;
+mod spread;
 mod subscribe;
 mod topics;
 mod waiting;

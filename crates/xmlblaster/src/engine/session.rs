@@ -9,6 +9,7 @@ use bellwire_net::consumers::Consumer;
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
+use super::backlog::Backlogs;
 use super::subscribe::Subscription;
 use super::{Engine, Login};
 use crate::name::Name;
@@ -27,6 +28,7 @@ pub(crate) struct Session {
     pub(super) channel: Channel,
     state: Mutex<State>,
     pub(super) book: Mutex<Book>,
+    pub(super) backlogs: Mutex<Backlogs>,
 }
 
 struct State {
@@ -66,11 +68,18 @@ impl Session {
                 ended: false,
             }),
             book: Mutex::default(),
+            backlogs: Mutex::default(),
         })
     }
 
     pub(crate) fn subscriber(&self) -> &Subscriber {
         self.consumer.subscriber()
+    }
+
+    /// Those in its own queue and in its backlogs.
+    pub(super) fn queued_events(&self) -> usize {
+        let backlogs = self.backlogs.lock();
+        self.subscriber().queued().events + backlogs.queued_events()
     }
 
     pub(super) fn identity(&self) -> &Identity {
@@ -152,7 +161,7 @@ impl Session {
 
     /// Forgets ended subscriptions, as far as no queued message can need them.
     pub(super) fn forget_ended(&self, book: &mut Book) {
-        let kept = if self.subscriber().queued().events == 0 { 0 } else { ENDED_MAX };
+        let kept = if self.queued_events() == 0 { 0 } else { ENDED_MAX };
         for tag in book.ended.drain(..book.ended.len().saturating_sub(kept)) {
             book.by_tag.remove(&tag);
             self.consumer.note(&tag.to_be_bytes(), None);
