@@ -6,8 +6,8 @@ use std::sync::Arc;
 use bellwire_giop::{Exception, Invocation, ObjectRef, Orb, Response, Servant, TextEncoding, Writer};
 use parking_lot::Mutex;
 
-use crate::events::registry;
 use crate::idl;
+use crate::objects;
 
 /// Clients often forget to destroy theirs, so beyond either of these the oldest goes.
 const ITERATORS_MAX: usize = 1024;
@@ -53,7 +53,7 @@ impl Iterators {
             ObjectRef::write_nil(call.results);
             return Ok(Response::Done);
         }
-        let (key, bytes) = (registry::secret()?.to_be_bytes(), entries.iter().map(T::bytes).sum());
+        let (key, bytes) = (objects::secret()?.to_be_bytes(), entries.iter().map(T::bytes).sum());
         let mut live = self.live.lock();
         let is_crowded = |live: &VecDeque<(Key, usize)>| {
             live.len() >= ITERATORS_MAX || live.iter().map(|(_, bytes)| bytes).sum::<usize>() + bytes > BYTES_MAX

@@ -11,12 +11,11 @@ use bellwire_net::{Acceptor, Endpoint, HostPort, Listener, Runtime, Service};
 use crate::events::registry::ChannelRegistry;
 #[cfg(feature = "gateway")]
 use crate::gateway::Gateway;
+use crate::objects::DEFAULT_CHANNEL;
 use crate::{ChannelOptions, idl};
 #[cfg(feature = "omnievents")]
 use crate::{FACTORY_KEY, omnievents::directory::Directory};
 
-/// The name and object key of the channel that is always there.
-pub const DEFAULT_CHANNEL: &str = "EventService";
 /// The port that a `corbaloc` with none means.
 pub const DEFAULT_PORT: u16 = 2809;
 const WIRE: &str = "corba";

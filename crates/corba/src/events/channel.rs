@@ -16,6 +16,7 @@ use crate::events::proxies::Proxies;
 use crate::events::proxy::{Proxy, Role};
 use crate::events::registry::ChannelRegistry;
 use crate::idl;
+use crate::objects::{self, once_stored};
 
 /// How an event channel is set up.
 #[derive(Clone, Debug, PartialEq)]
@@ -75,7 +76,15 @@ pub(crate) struct Plan {
     pub(crate) journal: Option<Arc<dyn Journal>>,
     /// What the factory was asked for, if that made it.
     #[cfg(feature = "omnievents")]
-    pub(crate) criteria: Option<crate::omnievents::factory::Criteria>,
+    pub(crate) order: Option<FactoryOrder>,
+}
+
+/// The criteria that a list of channels shows, and that are not among a channel's options.
+#[cfg(feature = "omnievents")]
+#[derive(Clone, Default)]
+pub(crate) struct FactoryOrder {
+    pub(crate) cycle_ns: u32,
+    pub(crate) filter_id: String,
 }
 
 /// An `EventChannel` object, and what its admins and proxies share.
@@ -185,17 +194,13 @@ impl EventChannel {
     }
 }
 
-pub(crate) fn once_stored(commit: Commit) -> Response {
-    Response::Later(Box::pin(async { commit.await.map_err(|_| idl::NOT_STORED) }))
-}
-
 impl Servant for EventChannel {
     fn interfaces(&self) -> &[&str] {
         &[idl::EVENT_CHANNEL, idl::OMNI_CHANNEL, idl::MONITORABLE]
     }
 
     fn invoke(self: Arc<Self>, call: &mut Invocation<'_, '_>) -> Result<Response, Exception> {
-        crate::events::registry::permit_changes(&self.registry.orb, call, "destroy")?;
+        objects::permit_changes(&self.registry.orb, call, "destroy")?;
         match call.operation {
             b"for_consumers" => call.return_reference(idl::CONSUMER_ADMIN, &self.admin_key(false)),
             b"for_suppliers" => call.return_reference(idl::SUPPLIER_ADMIN, &self.admin_key(true)),

@@ -12,7 +12,7 @@
 use bellwire_core::{NodeId, Via};
 use bellwire_giop::{Exception, Malformed, ObjectRef, Writer};
 
-use crate::events::registry;
+use crate::objects;
 
 const KEY_PREFIX: &[u8; 4] = b"BWp1";
 /// "BW", then 1. Other ORBs never see it, so it needs no registered range.
@@ -25,7 +25,7 @@ pub(crate) fn new_proxy_key(channel: NodeId) -> Result<ProxyKey, Exception> {
     let mut key = [0; 28];
     key[..4].copy_from_slice(KEY_PREFIX);
     key[4..12].copy_from_slice(&channel);
-    key[12..].copy_from_slice(&registry::secret()?.to_be_bytes());
+    key[12..].copy_from_slice(&objects::secret()?.to_be_bytes());
     Ok(key)
 }
 

@@ -3,16 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use bellwire_core::{Action, DropReason, Identity};
+use bellwire_core::{DropReason, Identity};
 use bellwire_giop::{Exception, Invocation, Orb, Response, Servant};
 use bellwire_net::{Quota, ThrottledLog};
 use parking_lot::Mutex;
 
 use crate::events::channel::EventChannel;
 use crate::idl;
-
-/// Permission to publish here is permission to make and destroy channels, and to change names.
-const MANAGE_SUBJECT: &str = "$BW.corba";
 
 pub(crate) type Channels = BTreeMap<Box<str>, Arc<EventChannel>>;
 
@@ -25,24 +22,9 @@ pub(crate) struct ChannelRegistry {
     pub(crate) throttled_log: ThrottledLog,
 }
 
-/// Fails if `call` is one of `changes`, and its caller may not publish on [`MANAGE_SUBJECT`].
-pub(crate) fn permit_changes(orb: &Orb, call: &Invocation<'_, '_>, changes: &str) -> Result<(), Exception> {
-    let is_change = changes.split(' ').any(|operation| operation.as_bytes() == call.operation);
-    if is_change && orb.runtime().hub().check(call.caller, Action::Publish, MANAGE_SUBJECT.as_bytes()).is_err() {
-        return Err(Exception::because("NO_PERMISSION", "this client may not change channels or names"));
-    }
-    Ok(())
-}
-
 /// Whether a channel may be called `name`.
 pub fn is_channel_name(name: &str) -> bool {
     (1..=255).contains(&name.len()) && !name.contains(char::is_control)
-}
-
-/// For an object key that cannot be guessed.
-pub(crate) fn secret() -> Result<u128, Exception> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).map(|()| u128::from_be_bytes(bytes)).map_err(|_| idl::NO_RANDOMNESS)
 }
 
 impl ChannelRegistry {

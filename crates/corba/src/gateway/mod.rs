@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 
 use crate::idl;
 use crate::naming::{Component, Listing, Name};
+use crate::objects::once_stored;
 use driver::GatewayDriver;
 use message::Types;
 
@@ -255,10 +256,6 @@ fn read_interest(call: &mut Invocation<'_, '_>) -> Result<Interest, Exception> {
     Ok(Interest { pattern: call.read_text()?.into(), ..Interest::default() })
 }
 
-fn saved(commit: Commit) -> Response {
-    Response::Later(Box::pin(async { commit.await.map_err(|_| idl::NOT_STORED) }))
-}
-
 impl Servant for Gateway {
     fn interfaces(&self) -> &[&str] {
         &["IDL:CiscoEventGateway/EventGateway:1.0"]
@@ -290,7 +287,7 @@ impl Servant for Gateway {
                 let consumer = self.read_callback(call)?;
                 consumer.remove(DropReason::Disconnected);
                 self.forget(&consumer);
-                Ok(saved(consumer.sync()))
+                Ok(once_stored(consumer.sync()))
             }
             b"beginDelivery" => {
                 let (consumer, interest) = (self.read_callback(call)?, read_interest(call)?);
@@ -305,7 +302,7 @@ impl Servant for Gateway {
             b"endDelivery" => {
                 let consumer = self.read_callback(call)?;
                 self.end_delivery(&consumer, &read_interest(call)?);
-                Ok(saved(consumer.sync()))
+                Ok(once_stored(consumer.sync()))
             }
             _ => Err(idl::BAD_OPERATION),
         }

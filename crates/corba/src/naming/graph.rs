@@ -7,8 +7,8 @@ use bellwire_store::{Notebook, Store};
 use serde::{Deserialize, Serialize};
 
 use super::Component;
-use crate::events::channel::once_stored;
-use crate::omnievents::records::StoredReference;
+use crate::objects::once_stored;
+use crate::stored_reference::StoredReference;
 
 pub(super) type ContextId = u128;
 pub(super) const ROOT: ContextId = 0;

@@ -10,10 +10,10 @@ use bellwire_giop::{Exception, Invocation, ObjectRef, Orb, Response, Servant, Te
 use bellwire_store::Store;
 use parking_lot::Mutex;
 
-use crate::events::registry;
 use crate::idl;
 use crate::iterator::{Entry, Iterators};
-use crate::omnievents::records::{StoredReference, write_reference};
+use crate::objects;
+use crate::stored_reference::{StoredReference, write_reference};
 use graph::{ContextId, Graph, ROOT, Target};
 use name::INVALID_NAME;
 pub use name::Name;
@@ -49,7 +49,7 @@ pub struct NamingOptions {
 
 impl Default for NamingOptions {
     fn default() -> Self {
-        let (factory, default_channel) = (Name::simple(crate::FACTORY_NAME), Name::simple(crate::DEFAULT_CHANNEL));
+        let (factory, default_channel) = (Name::simple(objects::FACTORY_NAME), Name::simple(objects::DEFAULT_CHANNEL));
         Self { bindings_max: 262_144, factory, default_channel, outside: None }
     }
 }
@@ -146,7 +146,7 @@ impl Naming {
 
     fn new_context(self: &Arc<Self>, graph: &mut Graph) -> Result<Target, Exception> {
         graph.make_room(1, None)?;
-        let id = registry::secret()?;
+        let id = objects::secret()?;
         graph.add_context(id);
         self.serve(id);
         Ok(Target::Context(id))
@@ -275,7 +275,7 @@ impl Servant for Context {
 
     fn invoke(self: Arc<Self>, call: &mut Invocation<'_, '_>) -> Result<Response, Exception> {
         let changes = "bind rebind bind_context rebind_context bind_new_context new_context unbind destroy";
-        crate::events::registry::permit_changes(&self.naming.orb, call, changes)?;
+        objects::permit_changes(&self.naming.orb, call, changes)?;
         let graph = &mut *self.naming.graph.lock();
         let bindings = graph.bindings(self.id).ok_or(idl::OBJECT_NOT_EXIST)?;
         let name = match call.operation {

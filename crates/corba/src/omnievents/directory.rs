@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use bellwire_store::Store;
 
-use crate::events::channel::{EventChannel, Plan};
+use super::factory::{self, FACTORY_KEY, Factory, FactoryOptions};
+use super::records::{Records, Stored};
+use crate::events::channel::{ChannelOptions, EventChannel, Plan};
 use crate::events::registry::ChannelRegistry;
+use crate::idl;
 use crate::iterator::Iterators;
-use crate::naming::{Listing, Naming, Registrar};
-use crate::omnievents::factory::{self, Factory};
-use crate::omnievents::records::{Records, Stored};
-use crate::{ChannelOptions, DEFAULT_CHANNEL, FACTORY_KEY, FactoryOptions, Name, NamingOptions, idl};
+use crate::naming::{Listing, Name, Naming, NamingOptions, Registrar};
+use crate::objects::DEFAULT_CHANNEL;
 
 pub(crate) struct Directory {
     registry: Arc<ChannelRegistry>,

@@ -6,15 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bellwire_core::{Commit, Identity, Location, NodeId};
-use bellwire_giop::{Exception, ObjectRef, Reader, Writer};
+use bellwire_giop::{Exception, ObjectRef};
 use bellwire_store::{Notebook, Store};
 use serde::{Deserialize, Serialize};
 
+use super::criteria::Criteria;
+use super::import::Inheritance;
 use crate::events::channel::{EventChannel, Journal};
 use crate::events::federation::{self, ProxyKey};
 use crate::events::proxy::{Proxy, Role};
-use crate::omnievents::factory::Criteria;
-use crate::{Inheritance, idl};
+use crate::idl;
+use crate::stored_reference::StoredReference;
 
 const REJOIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// No channel has this name, and no proxy a key that starts so.
@@ -37,33 +39,6 @@ pub(crate) struct Connection {
     user: Option<String>,
     /// With none, the client was on this machine.
     address: Option<IpAddr>,
-}
-
-/// A reference in little-endian CDR.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct StoredReference(Vec<u8>);
-
-impl StoredReference {
-    pub(crate) fn of(reference: Option<&ObjectRef>) -> Self {
-        let mut bytes = Vec::new();
-        write_reference(&mut Writer::new(&mut bytes, true, 0), reference);
-        Self(bytes)
-    }
-
-    pub(crate) fn get(&self) -> Option<ObjectRef> {
-        ObjectRef::read(&mut Reader::new(&self.0, true, 0)).ok()?
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.0.len()
-    }
-}
-
-pub(crate) fn write_reference(writer: &mut Writer<'_>, reference: Option<&ObjectRef>) {
-    match reference {
-        Some(reference) => reference.write(writer),
-        None => ObjectRef::write_nil(writer),
-    }
 }
 
 /// The proxies that one channel had.

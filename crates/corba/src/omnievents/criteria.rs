@@ -10,8 +10,8 @@ use bellwire_giop::any::{self, Encoder, Layout};
 use bellwire_giop::{Charset, TextEncoding, WideForm};
 use serde::{Deserialize, Serialize};
 
-use crate::events::channel::Plan;
-use crate::{ChannelOptions, is_channel_name};
+use crate::events::channel::{ChannelOptions, FactoryOrder, Plan};
+use crate::events::registry::is_channel_name;
 
 /// `CORBA::TCKind`, without the `tk_`.
 const KINDS: &str = "null void short long ushort ulong float double boolean char octet any TypeCode Principal objref \
@@ -85,7 +85,10 @@ impl Criteria {
             options,
             alias: self.was_imported.then(|| [b"\xFF", name.as_bytes(), b"\0EventChannel"].concat()),
             filter: (self.filter != TypeFilter::default()).then(|| Arc::new(self.filter.clone()) as _),
-            criteria: Some(self),
+            order: Some(FactoryOrder {
+                cycle_ns: self.cycle_ns.unwrap_or(0),
+                filter_id: self.filter.id.unwrap_or_default(),
+            }),
             ..Plan::default()
         }
     }

@@ -1,8 +1,5 @@
 //! omniEvents' channel factory, with the interfaces of CosLifeCycle, OpenORB and REDHAWK's fork.
 
-mod criteria;
-mod import;
-
 use std::borrow::Cow;
 use std::sync::Arc;
 
@@ -10,20 +7,17 @@ use bellwire_core::value::Value;
 use bellwire_giop::any::{self, DECODER, Layout};
 use bellwire_giop::{Exception, Invocation, Response, Servant, TextEncoding, Writer};
 
-use crate::events::channel::{EventChannel, Plan};
-use crate::events::registry::{self, ChannelRegistry};
+use super::criteria::{Criteria, Unfit};
+use super::import::Inheritance;
+use super::records::Records;
+use crate::events::channel::{ChannelOptions, EventChannel, Plan};
+use crate::events::registry::ChannelRegistry;
 use crate::iterator::{Entry, Iterators};
 use crate::naming::{self, Component};
-use crate::omnievents::records::Records;
-use crate::{ChannelOptions, idl};
-pub(crate) use criteria::Criteria;
-use criteria::Unfit;
-pub use import::Inheritance;
+use crate::{idl, objects};
 
 /// The factory's object key.
 pub const FACTORY_KEY: &str = "omniEvents";
-/// The name that the factory is usually bound under.
-pub const FACTORY_NAME: &str = "EventChannelFactory";
 pub(crate) const INTERFACES: [&str; 6] = [
     "IDL:omni/omniEvents/EventChannelFactory:1.0",
     "IDL:omni/omniEvents/EventChannelFactoryExt:1.0",
@@ -80,7 +74,7 @@ impl Factory {
 
     /// It gives `None` if the name is taken.
     fn create(&self, criteria: &Criteria) -> Result<Option<Arc<EventChannel>>, Exception> {
-        let random = || registry::secret().map(|secret| format!("channel-{secret:032x}"));
+        let random = || objects::secret().map(|secret| format!("channel-{secret:032x}"));
         let name = criteria.name.clone().map_or_else(random, Ok)?;
         let mut channels = self.registry.channels.lock();
         if self.registry.is_closed() {
@@ -132,15 +126,15 @@ impl Factory {
 
     fn list(&self, call: &mut Invocation<'_, '_>) -> Result<Response, Exception> {
         let describe = |channel: &Arc<EventChannel>| {
-            let (options, criteria) = (channel.options(), channel.plan.criteria.clone().unwrap_or_default());
+            let (options, order) = (channel.options(), channel.plan.order.clone().unwrap_or_default());
             let numbers = [
                 options.pull_retry.as_millis() as usize,
                 options.proxy_queue.events.unwrap_or(0),
                 options.pull_consumers_max,
-                criteria.cycle_ns.unwrap_or(0) as usize,
+                order.cycle_ns as usize,
             ];
             let numbers = numbers.map(|number| number.min(i32::MAX as usize) as u32);
-            Info { name: channel.name.to_string(), numbers, filter_id: criteria.filter.id.unwrap_or_default() }
+            Info { name: channel.name.to_string(), numbers, filter_id: order.filter_id }
         };
         let all = self.registry.channels.lock().values().map(describe).collect();
         self.iterators.list(call, INFO_ITERATOR, all)
@@ -169,7 +163,7 @@ impl Servant for Factory {
     }
 
     fn invoke(self: Arc<Self>, call: &mut Invocation<'_, '_>) -> Result<Response, Exception> {
-        crate::events::registry::permit_changes(&self.registry.orb, call, "create_object create_channel delete_all")?;
+        objects::permit_changes(&self.registry.orb, call, "create_object create_channel delete_all")?;
         match call.operation {
             b"is_alive" => call.return_flag(true),
             b"supports" => naming::read_name(call).and_then(|key| call.return_flag(is_channel_key(&key))),
@@ -186,7 +180,7 @@ impl Servant for Factory {
             b"list_channels" => self.list(call),
             b"delete_all" => {
                 let all: Vec<_> = self.registry.channels.lock().values().cloned().collect();
-                let made = all.iter().filter(|channel| channel.plan.criteria.is_some());
+                let made = all.iter().filter(|channel| channel.plan.order.is_some());
                 let destroyed = made.fold(None, |last, channel| {
                     self.registry.destroy(channel, call.caller).then_some(channel).or(last)
                 });
