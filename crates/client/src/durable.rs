@@ -33,6 +33,8 @@ struct OpenRequest {
     #[serde(skip_serializing_if = "Option::is_none")]
     storage: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    shared: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     note: Option<JsonText>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     subscriptions: Vec<StoredSubscription>,
@@ -85,6 +87,12 @@ impl<'a> Durable<'a> {
         self
     }
 
+    /// Has all its clients receive at once, each message going to one of them. By default only the newest does.
+    pub fn shared(mut self) -> Self {
+        self.request.shared = Some(true);
+        self
+    }
+
     /// Keeps it in the broker's memory, so that it outlives connections but not the broker.
     pub fn in_memory(mut self) -> Self {
         self.request.storage = Some("memory");
@@ -118,7 +126,7 @@ fn request_subject(operation: &str, name: &str) -> String {
 
 impl Client {
     /// Makes or changes a durable subscriber, and receives its messages, taking over from any other
-    /// client until this one leaves. Each comes again until it is [acknowledged](Self::acknowledge).
+    /// client until this one leaves, unless it is [shared](Durable::shared). Each comes again until it is [acknowledged](Self::acknowledge).
     ///
     /// [`unsubscribe`](Self::unsubscribe) stops receiving, and leaves the subscriber queueing.
     pub fn open_durable(&self, durable: Durable<'_>) -> Result<SubscriptionHandle, Error> {

@@ -1,7 +1,7 @@
 //! The part of Bellwire that every protocol shares: events, routing, queues and delivery.
 //!
 //! Authors of protocol adapters and callback drivers need this crate; embedders use `bellwire`.
-//! It opens no socket or file and reads no clock. Callers pass the time in and are woken through
+//! It opens no socket or file and is given its clocks. Callers pass the time in and are woken through
 //! [`std::task::Waker`]s, so it runs on any executor, or on none.
 //!
 //! A publisher fills a [`Batch`] and gives it to a [`Channel`], which routes it at once, on the

@@ -113,6 +113,10 @@ impl Outbound {
                 self.inbox.poll_take(context, Load { events: self.events_before_next_step(), bytes: self.send_bytes });
             if let Poll::Ready(Ok(())) = taken {
                 self.write_messages(&mut buffer);
+            } else if taken.is_pending() && !self.steps.is_empty() {
+                // The queue is empty, so what the steps still wait for has been dropped as the oldest.
+                self.passed = self.steps.iter().fold(self.passed, |passed, &(place, _)| passed.max(place));
+                self.write_due_steps(&mut buffer);
             }
             let fed = self.large.is_some() || self.write_feeds(context, &mut buffer);
             if self.large.is_some() {

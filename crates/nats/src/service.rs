@@ -56,7 +56,6 @@ pub(crate) struct Server {
     pub(crate) clients_seen: AtomicU64,
     pub(crate) claimed: parking_lot::Mutex<foldhash::HashSet<Vec<u8>>>,
     pub(crate) definitions: String,
-    pub(crate) durable_clients: durable::Lines,
     id: String,
 }
 
@@ -108,7 +107,6 @@ impl NatsService {
             clients_seen,
             claimed,
             definitions,
-            durable_clients: durable::Lines::default(),
             id,
         });
         durable::resume(runtime, store);

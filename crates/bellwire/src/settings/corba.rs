@@ -8,7 +8,7 @@ use bellwire_corba::{
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use super::routing::Queue;
+use super::routing::{MasterOverflow, Queue};
 use super::source::{Read, Source};
 use super::values::{Count, FromText, MessageSize, Named, Table, Text, Time, Timeout, choice, set};
 use crate::HostPort;
@@ -75,7 +75,7 @@ impl Corba {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Channel {
-    master_queue: Option<Table<Queue>>,
+    master_queue: Option<Table<Queue<MasterOverflow>>>,
     proxy_queue: Option<Table<Queue>>,
     stall_timeout: Option<Timeout>,
     proxies: Option<Count>,
@@ -120,7 +120,7 @@ impl Channel {
 #[serde(deny_unknown_fields)]
 struct Factory {
     channels: Option<Count>,
-    master_queue: Option<Table<Queue>>,
+    master_queue: Option<Table<Queue<MasterOverflow>>>,
     proxy_queue: Option<Table<Queue>>,
     stall_timeout: Option<Timeout>,
     proxies: Option<Count>,

@@ -8,18 +8,43 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::source::{Read, Source};
-use super::values::{Count, Size, Text, set};
+use super::values::{Count, FromText, Size, Text, set};
 use crate::{Overflow, QueueLimits};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Queue {
+#[serde(bound = "Policy: FromText")]
+pub(super) struct Queue<Policy = Overflow> {
     events: Option<Count>,
     bytes: Option<Size>,
-    overflow: Option<Text<Overflow>>,
+    overflow: Option<Text<Policy>>,
 }
 
-impl Queue {
+/// What a channel's master queue can do when it is full.
+#[cfg(feature = "corba")]
+pub(super) struct MasterOverflow(Overflow);
+
+#[cfg(feature = "corba")]
+impl FromText for MasterOverflow {
+    fn from_text(text: &str) -> Result<Self, impl std::fmt::Display> {
+        match Overflow::from_text(text) {
+            Ok(Overflow::DropOldest) => Err(
+                "a master queue cannot drop its oldest events, which every consumer would miss; set this on proxy_queue",
+            ),
+            Ok(overflow) => Ok(Self(overflow)),
+            Err(_) => Err("expected \"block\" or \"reject\""),
+        }
+    }
+}
+
+#[cfg(feature = "corba")]
+impl From<MasterOverflow> for Overflow {
+    fn from(MasterOverflow(overflow): MasterOverflow) -> Self {
+        overflow
+    }
+}
+
+impl<Policy: Into<Overflow>> Queue<Policy> {
     pub(super) fn apply(self, limits: &mut QueueLimits) {
         set(&mut limits.events, self.events);
         set(&mut limits.bytes, self.bytes);

@@ -76,6 +76,43 @@ fn the_client_before_goes_on_when_the_newer_one_leaves() {
 }
 
 #[test]
+fn clients_of_a_shared_subscriber_divide_its_messages_after_a_restart_too() {
+    let (broker, directory) = embedded(|_| ());
+    client(&broker).define_durable(Durable::new("q").subscribe("a").shared()).unwrap();
+    broker.stop();
+    let broker = Broker::start(Config::default().with_data_dir(directory.path())).unwrap();
+    let [leaving, staying] = [(); 2].map(|()| client(&broker));
+    for worker in [&leaving, &staying] {
+        worker.open_durable(Durable::new("q").window(3)).unwrap();
+        worker.flush(PATIENCE).unwrap();
+    }
+    (0..6).for_each(|number| staying.publish("a", &*number.to_string()).unwrap());
+    let [left, handled] = [&leaving, &staying].map(|worker| [(); 3].map(|()| worker.receive(PATIENCE).unwrap()));
+    staying.acknowledge_with(&handled[2], Ack::HandledThrough).unwrap();
+    assert_eq!(queued(&staying, "q"), 3);
+    leaving.close().unwrap();
+    assert_eq!(bodies(&staying, 3), left.map(|message| String::from_utf8_lossy(message.body()).into_owned()));
+    assert_eq!(queued(&staying, "q"), 0);
+    let refusal = staying.manage_durable("open", "q", &Value::fields([("shared", "yes".into())]));
+    assert!(matches!(refusal, Err(Error::Server(why)) if why == "shared must be true or false"));
+}
+
+#[test]
+fn what_a_stuck_client_of_a_shared_subscriber_holds_goes_to_the_others() {
+    let (broker, _directory) = embedded(|_| ());
+    let [stuck, working] = [(); 2].map(|()| client(&broker));
+    stuck.open_durable(Durable::new("q").subscribe("a").shared().ack_wait(QUIET)).unwrap();
+    (0..20).for_each(|number| stuck.publish("a", &*number.to_string()).unwrap());
+    stuck.receive(PATIENCE).unwrap();
+    working.open_durable(Durable::new("q")).unwrap();
+    let mut received = std::collections::BTreeSet::new();
+    while received.len() < 20 {
+        received.extend(bodies(&working, 1));
+    }
+    eventually("they are acknowledged", || queued(&working, "q") == 0);
+}
+
+#[test]
 fn the_command_changes_a_subscribers_subscriptions_only_when_asked_to() {
     let (broker, _directory) = embedded(|_| ());
     let (service, address) = (client(&broker), broker.nats_address().unwrap().to_string());

@@ -140,6 +140,18 @@ fn under_a_rejecting_rule_the_subscriber_is_told_what_it_missed_and_an_onlooker_
 }
 
 #[test]
+fn a_pong_comes_though_what_it_waited_for_was_dropped_as_the_oldest() {
+    let broker = start_with(|config| {
+        config.nats.queue = QueueLimits { events: None, bytes: 500, overflow: Overflow::DropOldest }
+    });
+    let (mut client, large) = (Raw::connect(&broker, "SUB a 1\r\n"), "x".repeat(600));
+    client.send(&format!("{}PING\r\nPUB a 600\r\n{large}\r\n", "PUB a 1\r\n1\r\n".repeat(3)));
+    assert!(client.next().unwrap().ends_with(&large));
+    assert_eq!(client.next().unwrap(), "PONG");
+    assert_eq!(broker.hub().dropped().total(), 3);
+}
+
+#[test]
 fn many_publishers_on_several_threads_keep_their_order() {
     let broker =
         start_with(|config| (config.runtime.threads, config.nats.queue.bytes) = (3.try_into().unwrap(), 100_000));

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::failures::FailureLog;
 use super::{Backoff, CallbackDriver, NO_ANSWER, Outcome, RetryPolicy, Timer};
-use crate::named::Ledger;
+use crate::named::Consumer;
 use crate::queue::block::Run;
 use crate::{DropReason, Inbox, Load};
 
@@ -138,7 +138,7 @@ impl Retrier<'_> {
         }
         if failures >= FAILURES_TO_SUSPECT {
             self.inbox.put_back();
-            self.inbox.with_ledger(Ledger::restore_unscheduled);
+            self.inbox.with_consumer(Consumer::restore_unscheduled);
         }
         Ok(())
     }
@@ -235,7 +235,7 @@ impl Retrier<'_> {
             Outcome::Failed(_) => {
                 let now = self.timer.now();
                 self.inbox.set_aside(Some(now));
-                self.inbox.with_ledger(|ledger| ledger.schedule_unscheduled(now));
+                self.inbox.with_consumer(|consumer, _| consumer.schedule_unscheduled(now));
                 self.inbox.restore_parcel(witness);
                 self.inbox.delivered(usize::MAX);
             }

@@ -8,7 +8,7 @@ pub(crate) mod metrics;
 mod permissions;
 
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -40,6 +40,8 @@ pub struct HubOptions {
     pub queue_rules: Vec<QueueRule>,
     /// How to read bodies that are not plain bytes.
     pub decoders: Vec<Decoder>,
+    /// The time since any fixed moment, for unnamed subscribers with [expiry](SubscriberOptions::expiry).
+    pub clock: fn() -> Duration,
 }
 
 impl Default for HubOptions {
@@ -50,8 +52,14 @@ impl Default for HubOptions {
             routes: Vec::new(),
             queue_rules: Vec::new(),
             decoders: Vec::new(),
+            clock: monotonic_time,
         }
     }
+}
+
+fn monotonic_time() -> Duration {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed()
 }
 
 /// One broker's subject space and memory. Clones are the same hub.
@@ -72,6 +80,7 @@ struct Shared {
     queue_rules: Vec<QueueRule>,
     decoders: Vec<Decoder>,
     first_hook: OnceLock<Box<dispatch::Hook>>,
+    clock: fn() -> Duration,
     watchdog: Watchdog,
     drops: Mutex<DropLog>,
     last_logged: Mutex<Option<Instant>>,
@@ -94,6 +103,7 @@ impl Hub {
             queue_rules: options.queue_rules,
             decoders: options.decoders,
             first_hook: OnceLock::new(),
+            clock: options.clock,
             watchdog: Watchdog::default(),
             drops: Mutex::default(),
             last_logged: Mutex::default(),
@@ -181,6 +191,10 @@ impl Hub {
         subscribers.iter().for_each(Subscriber::finish);
         self.0.watchdog.forget_all();
         self.log_drops();
+    }
+
+    pub(crate) fn clock(&self) -> fn() -> Duration {
+        self.0.clock
     }
 
     pub(crate) fn router(&self) -> &RwLock<Router> {

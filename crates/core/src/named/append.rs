@@ -194,7 +194,7 @@ impl Draft {
 }
 
 /// Splits `events` where the priority changes.
-pub(super) fn by_lane(block: &Block, mut events: Range<u32>) -> impl Iterator<Item = (u8, Range<u32>)> {
+pub(crate) fn by_lane(block: &Block, mut events: Range<u32>) -> impl Iterator<Item = (u8, Range<u32>)> {
     let lane = |index| if block.has_headers() { lane_of(&block.get(index)) } else { 0 };
     std::iter::from_fn(move || {
         let (start, first) = (events.start, lane(events.clone().next()?));

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use crate::Event;
 
-/// Gives an event a priority from 0 to 9. Named subscribers get higher ones first. The default is 5.
+/// Gives an event a priority from 0 to 9. A queue with priorities gives out higher ones first. The default is 5.
 pub const PRIORITY_HEADER: &str = "Bellwire-Priority";
-/// How many milliseconds an event may wait in a named subscriber's queue.
+/// How many milliseconds an event may wait in a queue with expiry.
 pub const TTL_HEADER: &str = "Bellwire-Ttl-Ms";
 /// Each priority has a lane, whose deliveries are numbered from 1 more than a multiple of this.
 pub const LANE_NUMBERS: u64 = 1_000_000_000_000_000;
@@ -50,6 +50,6 @@ pub(super) fn lane_of(event: &Event<'_>) -> u8 {
     (Terms::of(event).unwrap_or_default().priority + PRIORITIES - USUAL_PRIORITY) % PRIORITIES
 }
 
-pub(super) fn priority_of(lane: u8) -> u8 {
+pub(crate) fn priority_of(lane: u8) -> u8 {
     (lane + USUAL_PRIORITY) % PRIORITIES
 }

@@ -209,6 +209,23 @@ impl Run {
         low
     }
 
+    /// How many leading events it takes to make up `amount`, or else all.
+    pub(crate) fn count_covering(&self, amount: Load) -> u32 {
+        let for_bytes =
+            amount.bytes.checked_sub(1).map_or(0, |bytes| self.count_within(Load { bytes, ..Load::UNLIMITED }) + 1);
+        amount.events.max(for_bytes as usize).min(self.len()) as u32
+    }
+
+    /// Copies the events to a block of their own, if they are a small part of theirs.
+    pub(crate) fn compact(&mut self, budget: &Budget) {
+        let mut spans = vec![self.span.clone()];
+        if self.tags.is_none()
+            && let Some(block) = self.block.compact(&mut spans, budget)
+        {
+            *self = Self { number: self.number, ..Self::of(block, spans.remove(0)) };
+        }
+    }
+
     /// Removes the first `count` events and returns them.
     pub(crate) fn split_to(&mut self, count: u32) -> Self {
         let mut front = self.clone();

@@ -29,7 +29,7 @@ const RECENT_MAX: usize = 32;
 pub enum DropReason {
     /// The channel was full and set to reject.
     ChannelFull,
-    /// The subscriber's queue was full, and it was set to reject or inactive.
+    /// The subscriber's queue was full, and it was inactive, or set to reject or to drop its oldest.
     QueueFull,
     /// The subscriber will never take this event: it is too large, say, or cannot be converted.
     Refused,

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
-use crate::named::Ledger;
+use crate::named::Consumer;
 use crate::queue::block::Run;
-use crate::{DropReason, Event, Format, Load, Status, Subscriber};
+use crate::queue::lanes::Lanes;
+use crate::{Ack, DropReason, Event, Format, Load, Status, Subscriber};
 
-/// The receiving end of a subscriber's queue. Dropping it closes the subscriber, or makes a named one inactive.
+/// The receiving end of a subscriber's queue. Dropping it closes the subscriber, or leaves a named one.
 ///
 /// Call [`poll_take`](Self::poll_take), read the [`parcel`](Self::parcel), then settle its events
 /// from the front with [`delivered`](Self::delivered) or [`dropped`](Self::dropped). They count as
@@ -82,19 +83,33 @@ impl Inbox {
     /// Queues again what was sent and is overdue by its [`Window`](crate::Window), and what was set aside and is due.
     /// Returns when to call this again, if not after the next parcel. The parcel must be empty.
     pub fn resend_overdue(&mut self, now: Instant) -> Option<Instant> {
-        self.subscriber.with_ledger(self.lease?, |ledger| ledger.resend_overdue(now))?
+        self.with_consumer(|consumer, lanes| consumer.resend_overdue(lanes, now))?
+    }
+
+    /// As [`Subscriber::acknowledge`], if the delivery is out with this inbox.
+    pub fn acknowledge(&self, number: u64, ack: Ack) -> bool {
+        self.is_leased() && self.subscriber.acknowledge_for(self.lease, number, ack)
+    }
+
+    /// Whether another inbox has taken over, for good or [for now](Subscriber::join).
+    pub fn is_replaced(&self) -> bool {
+        self.end() == Some(DropReason::Replaced)
+    }
+
+    fn end(&self) -> Option<DropReason> {
+        self.subscriber.end_of(&self.subscriber.lock(), self.lease)
     }
 
     /// Closes the subscriber, unless another inbox has taken over. Returns why this one has ended.
     pub fn close(&self, reason: DropReason) -> DropReason {
         self.subscriber.end(Status::Closed(reason), self.lease);
-        self.subscriber.lock().end_of(self.lease).unwrap_or(reason)
+        self.end().unwrap_or(reason)
     }
 
     /// As [`Subscriber::set_active`], unless another inbox has taken over.
     pub fn set_active(&self, active: bool) {
         let state = self.subscriber.lock();
-        if state.end_of(self.lease).is_none() {
+        if self.subscriber.end_of(&state, self.lease).is_none() {
             self.subscriber.switch(state, active);
         }
     }
@@ -107,7 +122,7 @@ impl Inbox {
     pub(crate) fn put_back(&mut self) {
         self.hand.clear();
         if let Some(lease) = self.lease {
-            self.subscriber.put_back(lease, false);
+            self.subscriber.put_back(lease);
         }
     }
 
@@ -132,16 +147,17 @@ impl Inbox {
     /// pause. Without, it waits until it is scheduled or restored.
     pub(crate) fn set_aside(&mut self, now: Option<Instant>) {
         let parcel = self.take_parcel();
-        self.with_ledger(|ledger| parcel.iter().for_each(|run| ledger.set_aside(run.numbers(), now)));
+        self.with_consumer(|consumer, _| parcel.iter().for_each(|run| consumer.set_aside(run.numbers(), now)));
     }
 
     /// Whether the parcel is an event that has been set aside before.
     pub(crate) fn holds_retry(&self) -> bool {
-        self.hand.front().and_then(|first| self.with_ledger(|ledger| ledger.is_retry(first.number))) == Some(true)
+        self.hand.front().and_then(|first| self.with_consumer(|consumer, _| consumer.is_retry(first.number)))
+            == Some(true)
     }
 
-    pub(crate) fn with_ledger<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> Option<T> {
-        self.subscriber.with_ledger(self.lease?, change)
+    pub(crate) fn with_consumer<T>(&self, change: impl FnOnce(&mut Consumer, &mut Lanes) -> T) -> Option<T> {
+        self.subscriber.with_consumer(self.lease?, change)
     }
 
     fn remove(&mut self, count: usize) -> Vec<Run> {
@@ -154,7 +170,7 @@ impl Inbox {
 impl Drop for Inbox {
     fn drop(&mut self) {
         if let Some(lease) = self.lease {
-            return self.subscriber.put_back(lease, true);
+            return self.subscriber.leave(lease);
         }
         self.subscriber.close(DropReason::Disconnected);
         if let Status::Closed(reason) = self.subscriber.stats().status {

@@ -19,6 +19,12 @@ impl Load {
     /// One event, of any size.
     pub const ONE_EVENT: Self = Self { events: 1, bytes: usize::MAX };
 
+    pub(crate) const UNLIMITED: Self = Self { events: usize::MAX, bytes: usize::MAX };
+
+    pub(crate) fn min(self, other: Self) -> Self {
+        Self { events: self.events.min(other.events), bytes: self.bytes.min(other.bytes) }
+    }
+
     /// What is left of this amount after `used`, or nothing.
     pub(crate) fn less(self, used: Self) -> Self {
         Self { events: self.events.saturating_sub(used.events), bytes: self.bytes.saturating_sub(used.bytes) }
@@ -64,6 +70,9 @@ pub enum Overflow {
     Block,
     /// The event is refused, and counted.
     Reject,
+    /// The oldest events that are not being delivered make room, and are counted. This is for subscribers: a channel
+    /// rejects instead.
+    DropOldest,
 }
 
 /// The size of a channel's or subscriber's queue. An empty queue takes an event of any size.
@@ -84,9 +93,13 @@ impl Default for QueueLimits {
 }
 
 impl QueueLimits {
+    pub(crate) fn most(&self) -> Load {
+        Load { events: self.events.unwrap_or(usize::MAX), bytes: self.bytes }
+    }
+
     /// What the queue may hold now, given the memory that is left.
     pub(crate) fn capacity(&self, budget: &Budget) -> Load {
-        Load { events: self.events.unwrap_or(usize::MAX), bytes: self.bytes.min(budget.allowance()) }
+        Load { bytes: self.bytes.min(budget.allowance()), ..self.most() }
     }
 }
 
@@ -95,6 +108,6 @@ impl QueueLimits {
 pub struct QueueRule {
     /// The subjects.
     pub pattern: Pattern,
-    /// The limits, which apply to all that the queue holds.
+    /// The limits, which apply to all that the queue holds. To drop the oldest, it drops only events under this rule.
     pub limits: QueueLimits,
 }

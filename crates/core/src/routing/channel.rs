@@ -191,7 +191,7 @@ impl Channel {
             return Err(Refusal::Closed);
         }
         let has_room = state.waiting.is_empty() && self.has_room(state, &batch);
-        if !has_room && self.0.limits.overflow == Overflow::Reject {
+        if !has_room && self.0.limits.overflow != Overflow::Block {
             self.discard(state, DropReason::ChannelFull, [Block::new(batch, hub.budget())]);
             return Err(Refusal::Full);
         }

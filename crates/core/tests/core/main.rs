@@ -2,6 +2,7 @@
 
 mod delivery;
 mod model;
+mod queue_settings;
 mod queues;
 mod routing;
 mod simulation;

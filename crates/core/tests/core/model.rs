@@ -51,6 +51,14 @@ impl ModelSubscriber {
     fn is_over_limit(&self) -> bool {
         self.queue.len() > 1 && !fits(weigh(&self.queue), self.limits)
     }
+
+    fn drop_oldest(&mut self) {
+        let in_hand = self.real.parcel().len();
+        while self.limits.overflow == Overflow::DropOldest && self.is_over_limit() && self.queue.len() > in_hand + 1 {
+            self.queue.remove(in_hand);
+            self.dropped += 1;
+        }
+    }
 }
 
 struct World {
@@ -66,6 +74,11 @@ impl World {
     fn random_limits(&mut self) -> QueueLimits {
         let overflow = if self.random.u8(..3) == 0 { Overflow::Reject } else { Overflow::Block };
         QueueLimits { bytes: self.random.usize(100..4000), ..limits(self.random.usize(1..12), overflow) }
+    }
+
+    fn random_subscriber_limits(&mut self) -> QueueLimits {
+        let limits = self.random_limits();
+        if self.random.u8(..4) == 0 { QueueLimits { overflow: Overflow::DropOldest, ..limits } } else { limits }
     }
 
     fn is_held(&self, channel: usize) -> bool {
@@ -91,7 +104,8 @@ impl World {
             let mut full = false;
             for &sent in &share {
                 subscriber.queue.push_back(sent.clone());
-                full |= !blocks && subscriber.is_over_limit();
+                subscriber.drop_oldest();
+                full |= !blocks && subscriber.limits.overflow != Overflow::DropOldest && subscriber.is_over_limit();
                 if full {
                     subscriber.queue.pop_back();
                     subscriber.dropped += 1;
@@ -177,9 +191,18 @@ impl World {
     }
 
     fn add_subscriber(&mut self) {
-        let (limits, pattern) = (self.random_limits(), PATTERNS[self.random.usize(..6)]);
+        let (limits, pattern) = (self.random_subscriber_limits(), PATTERNS[self.random.usize(..6)]);
+        // With no headers, priorities and expiry must change nothing.
+        let (priorities, expiry) = (self.random.u8(..4) == 0, self.random.u8(..4) == 0);
+        let real = self.hub.subscriber(SubscriberOptions {
+            queue: limits,
+            priorities,
+            expiry,
+            ..SubscriberOptions::new(pattern)
+        });
+        real.subscriber().subscribe(0, Pattern::new(pattern).unwrap()).unwrap();
         self.subscribers.push(ModelSubscriber {
-            real: subscribe(&self.hub, pattern, limits),
+            real,
             limits,
             pattern: Pattern::new(pattern).ok(),
             active: true,
@@ -211,6 +234,14 @@ impl World {
             35..90 => self.consume(index),
             90..93 if self.subscribers.len() < 5 => self.add_subscriber(),
             90..95 => self.remove_subscriber(index),
+            96 => {
+                let limits = self.random_subscriber_limits();
+                let subscriber = &mut self.subscribers[index];
+                subscriber.limits = limits;
+                subscriber.drop_oldest();
+                subscriber.real.subscriber().set_limits(limits);
+                self.release(index);
+            }
             95 => {
                 self.subscribers[index].real.subscriber().unsubscribe(0);
                 self.subscribers[index].pattern = None;

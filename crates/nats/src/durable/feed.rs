@@ -4,12 +4,11 @@ use std::borrow::Cow;
 use std::io::Write;
 use std::task::{Context, Poll};
 
-use bellwire_core::{Delivery, DropReason, Inbox, Load, Timer};
+use bellwire_core::{Ack, Delivery, DropReason, Inbox, Load, Timer};
 use bellwire_net::{Alarm, Runtime};
 use bellwire_store::Named;
 use foldhash::HashMap;
 
-use super::standby::Place;
 use super::{
     ACK_PREFIX, ERROR_HEADER, IDS_HEADER, KIND, Pace, QUEUE_PREFIX, REPLY_HEADER, RESENT_HEADER, TAKEN_OVER,
     error_message, restart_timeout,
@@ -36,7 +35,6 @@ struct Attachment {
     ids: HashMap<u32, String>,
     /// It is dropped after the inbox, when the subscriber has become inactive.
     leaving: Leaving,
-    place: Place,
     /// True while a newer client has the queue.
     is_standing_by: bool,
 }
@@ -52,24 +50,31 @@ impl Drop for Leaving {
     }
 }
 
-fn take_over(named: &Named) -> Inbox {
+fn join(named: &Named) -> Inbox {
     // What was revoked before now is in the answer to `open`, and may have come back.
     named.subscriber().take_revoked();
-    named.subscriber().attach(Some(Pace::of(&named.memo()).window()))
+    named.subscriber().join(Pace::of(&named.memo()).window())
 }
 
 impl Feed {
     pub(crate) fn attach(server: &Server, name: &[u8], sid: &[u8]) -> Self {
         let name = String::from_utf8_lossy(name).into_owned();
         let attachment = server.store.find(KIND, &name).map(|named| Attachment {
-            place: server.durable_clients.join(named.subscriber().id()),
-            inbox: take_over(&named),
+            inbox: join(&named),
             alarm: Alarm::default(),
             ids: HashMap::default(),
             leaving: Leaving { named, runtime: server.runtime.clone() },
             is_standing_by: false,
         });
         Self { sid: sid.into(), name, attachment, sent: 0, messages_max: u64::MAX }
+    }
+
+    /// Acts on `ack` if this feed is attached to `named`, and has the message out. Returns whether it did.
+    pub(super) fn acknowledge(&self, named: &Named, number: u64, ack: Ack) -> bool {
+        let is_holder = |Attachment { inbox, .. }: &Attachment| {
+            inbox.subscriber() == named.subscriber() && inbox.acknowledge(number, ack)
+        };
+        self.attachment.as_ref().is_some_and(is_holder)
     }
 
     /// Appends about `bytes` of messages. It is ready with whether the feed goes on.
@@ -186,17 +191,20 @@ fn without_brokers_headers(headers: &[u8]) -> Cow<'_, [u8]> {
 impl Attachment {
     /// It fails with [`DropReason::Replaced`] once for each takeover, and goes on when the newer client has left.
     fn poll_take(&mut self, context: &mut Context<'_>, limit: Load) -> Poll<Result<(), DropReason>> {
-        if self.is_standing_by {
-            if !self.place.is_newest(context) {
-                return Poll::Pending;
-            }
-            self.inbox = take_over(&self.leaving.named);
+        if self.is_standing_by && !self.inbox.is_replaced() {
+            self.is_standing_by = false;
+            // As when it joined, what was revoked before now may have come back.
+            self.inbox.subscriber().take_revoked();
         }
         loop {
             let deadline =
                 if self.inbox.parcel().is_empty() { self.inbox.resend_overdue(self.alarm.now()) } else { None };
             let taken = self.inbox.poll_take(context, limit);
-            self.is_standing_by = taken == Poll::Ready(Err(DropReason::Replaced));
+            match taken {
+                Poll::Ready(Ok(())) => self.is_standing_by = false,
+                Poll::Ready(Err(reason)) => self.is_standing_by = reason == DropReason::Replaced,
+                Poll::Pending => {}
+            }
             let deadline = deadline.filter(|_| taken.is_pending());
             if deadline.is_none_or(|deadline| self.alarm.poll_until(context, deadline).is_pending()) {
                 return taken;

@@ -4,8 +4,8 @@
 mod description;
 mod feed;
 mod requests;
-mod standby;
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use bellwire_core::value::Value;
@@ -17,7 +17,6 @@ use crate::service::Server;
 pub use bellwire_store::{PUBLISHER_HEADER, SEQUENCE_HEADER};
 pub(crate) use feed::Feed;
 pub(crate) use requests::{Answer, answer};
-pub(crate) use standby::Lines;
 
 /// Followed by an operation, a dot and a name.
 pub const REQUEST_PREFIX: &str = "$BW.durable.";
@@ -58,13 +57,25 @@ pub fn body_of(ack: Ack) -> &'static str {
     ACK_WORDS.iter().find_map(|&(known, body)| (known == ack).then_some(body)).unwrap_or_default()
 }
 
-/// Acts on a message to [`ACK_PREFIX`] followed by `rest`. `last` is whom the one before was for,
-/// and then whom this one is. Returns whether the message was awaiting that.
-pub(crate) fn acknowledge(server: &Server, who: &Identity, rest: &[u8], body: &[u8], last: &mut Option<Named>) -> bool {
+/// Acts on a message to [`ACK_PREFIX`] followed by `rest`. `feeds` are its connection's. `last` is whom the one before
+/// was for, and then whom this one is. Returns whether the message was awaiting that.
+pub(crate) fn acknowledge(
+    server: &Server,
+    who: &Identity,
+    rest: &[u8],
+    body: &[u8],
+    feeds: &VecDeque<Feed>,
+    last: &mut Option<Named>,
+) -> bool {
     let Some((name, number)) = str::from_utf8(rest).ok().and_then(|rest| rest.rsplit_once('.')) else { return false };
     let ack =
         ACK_WORDS.iter().find(|(_, word)| body.starts_with(word.as_bytes())).map_or(Ack::Handled, |known| known.0);
-    let settle = |named: &Named| number.parse().is_ok_and(|number| named.subscriber().acknowledge(number, ack));
+    let Ok(number) = number.parse() else { return false };
+    let settle = |named: &Named| {
+        // What came before the message depends on which of a shared subscriber's clients this is.
+        ack == Ack::HandledThrough && feeds.iter().any(|feed| feed.acknowledge(named, number, ack))
+            || named.subscriber().acknowledge(number, ack)
+    };
     if last.as_ref().is_some_and(|named| named.profile().name == name && settle(named)) {
         return true;
     }
@@ -91,6 +102,7 @@ struct Pace {
     window: usize,
     ack_wait_ms: u64,
     timeout_ms: u64,
+    shared: bool,
 }
 
 impl Pace {
@@ -100,12 +112,18 @@ impl Pace {
             window: number("window").map_or(WINDOW_DEFAULT, |window| window as usize),
             ack_wait_ms: number("ack_wait_ms").unwrap_or(ACK_WAIT_DEFAULT_MS),
             timeout_ms: number("timeout_ms").unwrap_or(0),
+            shared: memo.field("shared") == Some(&true.into()),
         }
     }
 
-    fn fields(self) -> [(&'static str, Value); 3] {
-        let Self { window, ack_wait_ms, timeout_ms } = self;
-        [("window", (window as u64).into()), ("ack_wait_ms", ack_wait_ms.into()), ("timeout_ms", timeout_ms.into())]
+    fn fields(self) -> [(&'static str, Value); 4] {
+        let Self { window, ack_wait_ms, timeout_ms, shared } = self;
+        [
+            ("window", (window as u64).into()),
+            ("ack_wait_ms", ack_wait_ms.into()),
+            ("timeout_ms", timeout_ms.into()),
+            ("shared", shared.into()),
+        ]
     }
 
     fn window(self) -> Window {
@@ -114,11 +132,16 @@ impl Pace {
     }
 }
 
-/// Starts the timeouts of the subscribers that were found on disk.
+/// Puts in force the memos of the subscribers that were found on disk.
 pub(crate) fn resume(runtime: &Runtime, store: &Store) {
     for named in &store.all(KIND) {
-        restart_timeout(runtime, named);
+        apply_memo(runtime, named);
     }
+}
+
+fn apply_memo(runtime: &Runtime, named: &Named) {
+    named.subscriber().set_shared(Pace::of(&named.memo()).shared);
+    restart_timeout(runtime, named);
 }
 
 /// Does nothing while a client is attached.

@@ -6,14 +6,14 @@ use bellwire_core::{Commit, DropReason, Identity, Overflow, QueueLimits};
 use bellwire_store::{CreateError, Interest, Named, Profile};
 
 use super::description::{Description, Listing, Summary};
-use super::{KIND, NO_SUCH_SUBSCRIBER, Pace, WINDOW_MAX, is_anothers, may_use, restart_timeout};
+use super::{KIND, NO_SUCH_SUBSCRIBER, Pace, WINDOW_MAX, apply_memo, is_anothers, may_use};
 use crate::service::Server;
 use crate::to_json;
 
 const NAME_BYTES_MAX: usize = 1024;
 const NOTE_BYTES_MAX: usize = 256 << 10;
-const OPEN_KEYS: [&str; 8] =
-    ["subscriptions", "storage", "max_events", "max_bytes", "window", "ack_wait_ms", "timeout_ms", "note"];
+const OPEN_KEYS: [&str; 9] =
+    ["subscriptions", "storage", "max_events", "max_bytes", "window", "ack_wait_ms", "timeout_ms", "shared", "note"];
 
 type Refusal = Box<dyn std::error::Error>;
 
@@ -89,6 +89,11 @@ fn open(server: &Server, who: &Identity, name: &str, request: &Value) -> Result<
     let window = number(request, "window", 1, WINDOW_MAX as u64)?;
     let [ack_wait_ms, timeout_ms] = ["ack_wait_ms", "timeout_ms"].map(|key| number(request, key, 0, i64::MAX as u64));
     let (ack_wait_ms, timeout_ms) = (ack_wait_ms?, timeout_ms?);
+    let shared = match request.field("shared") {
+        None => None,
+        Some(&Value::Bool(shared)) => Some(shared),
+        Some(_) => return Err("shared must be true or false".into()),
+    };
     let bytes_default = if stored == Some(false) { QueueLimits::default().bytes } else { usize::MAX };
     let profile = Profile {
         kind: KIND.into(),
@@ -125,10 +130,11 @@ fn open(server: &Server, who: &Identity, name: &str, request: &Value) -> Result<
         window: window.map_or(pace.window, |window| window as usize),
         ack_wait_ms: ack_wait_ms.unwrap_or(pace.ack_wait_ms),
         timeout_ms: timeout_ms.unwrap_or(pace.timeout_ms),
+        shared: shared.unwrap_or(pace.shared),
     };
     let note = request.field("note").cloned().map(|note| ("note", note)).or_else(|| note_of(&named));
     named.set_memo(Value::fields(pace.fields().into_iter().chain(note)));
-    restart_timeout(&server.runtime, &named);
+    apply_memo(&server.runtime, &named);
     Ok((named, created))
 }
 

@@ -22,7 +22,8 @@ impl Inbound {
         let answer = if let Some(rest) = subject.strip_prefix(durable::ACK_PREFIX.as_bytes()) {
             // What the client published before it acknowledged then reaches the disk no later.
             self.publish_batch(outbound);
-            let awaited = durable::acknowledge(&self.server, &self.identity, rest, body, &mut self.acknowledged);
+            let awaited =
+                durable::acknowledge(&self.server, &self.identity, rest, body, &outbound.feeds, &mut self.acknowledged);
             self.has_acknowledged |= awaited;
             let Some(named) = self.acknowledged.as_ref().filter(|_| awaited) else {
                 return reply.is_empty()

@@ -5,6 +5,7 @@ mod crashes;
 mod damage;
 mod faulty_disk;
 mod queues;
+mod sharing;
 mod space;
 
 use std::future::poll_fn;

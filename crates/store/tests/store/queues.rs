@@ -4,7 +4,7 @@ use bellwire_core::{Format, SubscriberOptions, Via};
 
 use super::*;
 
-fn both_ways(test: impl Fn(&Rig, Profile)) {
+pub fn both_ways(test: impl Fn(&Rig, Profile)) {
     for stored in [false, true] {
         test(&Rig::on(&FaultyDisk::new()), Rig::profile("q", stored));
     }
@@ -18,7 +18,7 @@ fn take_exactly(inbox: &mut Inbox, count: usize) -> Vec<(u64, String)> {
     taken
 }
 
-fn bodies(taken: Vec<(u64, String)>) -> Vec<String> {
+pub fn bodies(taken: Vec<(u64, String)>) -> Vec<String> {
     taken.into_iter().map(|(_, body)| body).collect()
 }
 
@@ -72,7 +72,7 @@ fn higher_priorities_come_first_and_expired_events_never() {
 const SOON: Option<Duration> = Some(Duration::from_millis(1));
 
 /// A time by which everything is overdue that was sent or set aside at the last call.
-fn much_later(clock: &mut Instant) -> Instant {
+pub fn much_later(clock: &mut Instant) -> Instant {
     *clock += Duration::from_secs(1000);
     *clock
 }
@@ -202,6 +202,54 @@ fn a_full_queue_drops_for_itself_alone_and_holds_nobody_up() {
         rig.publish("a", numbers(0..5));
         assert_eq!(small.subscriber().stats().dropped.get(DropReason::QueueFull), 2);
         assert_eq!((drain(&small), drain(&large)), (numbers(0..3), numbers(0..5)));
+    });
+}
+
+fn dropping_oldest(events: usize) -> QueueLimits {
+    QueueLimits { events: Some(events), bytes: usize::MAX, overflow: Overflow::DropOldest }
+}
+
+#[test]
+fn a_queue_that_drops_its_oldest_keeps_the_newest_of_any_priority_while_it_is_away() {
+    both_ways(|rig, profile| {
+        let (named, mut dead) =
+            (rig.create(Profile { limits: dropping_oldest(3), ..profile }, &["a"]), rig.dead_letters());
+        rig.try_publish("a", "Bellwire-Priority: 9\r\n", "urgent").unwrap();
+        std::thread::sleep(Duration::from_millis(2));
+        let sent: Vec<_> = (0..2000).map(|number| format!("{number:600}")).collect();
+        sent.chunks(300).for_each(|chunk| rig.publish("a", chunk));
+        let dropped = bodies(take_exactly(&mut dead, 1998));
+        assert_eq!((&*dropped[0], &dropped[1..]), ("urgent", &sent[..1997]));
+        assert_eq!(drain(&named), sent[1997..]);
+        assert_eq!(named.subscriber().stats().dropped.get(DropReason::QueueFull), 1998);
+        assert_balanced(&named);
+    });
+}
+
+#[test]
+fn lowered_limits_drop_the_oldest_but_neither_what_is_being_delivered_nor_the_newest() {
+    both_ways(|rig, profile| {
+        let named = rig.create(profile, &["a"]);
+        rig.publish("a", numbers(0..10));
+        let mut inbox = named.subscriber().attach(None);
+        take_exactly(&mut inbox, 3);
+        named.subscriber().set_limits(dropping_oldest(2));
+        assert_eq!(named.subscriber().queued().events, 4);
+        drop(inbox);
+        assert_balanced(&named);
+        named.subscriber().set_limits(dropping_oldest(10));
+        assert_eq!(drain(&named), ["0", "1", "2", "9"]);
+    });
+}
+
+#[test]
+fn what_is_set_aside_is_the_first_to_be_dropped_once_its_client_has_left() {
+    both_ways(|rig, profile| {
+        let (named, inbox) = with_two_set_aside(rig, Profile { limits: dropping_oldest(4), ..profile });
+        drop(inbox);
+        rig.publish("a", numbers(3..6));
+        eventually("it is within its limit", || named.subscriber().queued().events == 4);
+        assert_eq!(drain(&named), ["bad 2", "3", "4", "5"]);
     });
 }
 

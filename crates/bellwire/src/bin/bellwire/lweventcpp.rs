@@ -115,6 +115,7 @@ fn mode_name(mode: Overflow) -> &'static str {
     match mode {
         Overflow::Block => "BLOCK",
         Overflow::Reject => "REJECT",
+        Overflow::DropOldest => "DROP_OLDEST",
     }
 }
 

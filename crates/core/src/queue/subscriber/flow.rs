@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 
 use parking_lot::MutexGuard;
 
@@ -11,8 +11,6 @@ use crate::queue::block::{Block, Run};
 use crate::routing::fan_out::{self, Routed};
 use crate::{Batch, Channel, Commit, DropReason, Load, Overflow, QueueLimits};
 
-/// An emptied queue keeps room for this many runs.
-const RUNS_KEPT_MAX: usize = 32;
 /// A full queue takes one more batch each time that its subscriber comes back. After so many it rejects
 /// until it has room, or one that comes and goes and takes nothing would grow without end.
 const LAPSES_MAX: u8 = 3;
@@ -39,41 +37,41 @@ impl Subscriber {
         if state.lapses > 0 && !self.is_over_limit(state, 0) {
             state.lapses = 0;
         }
-        let holdable = channel.filter(|_| state.status == Status::Active && state.lapses < LAPSES_MAX);
         let (mut refused, mut full_rule, mut broken_rule) = (Vec::new(), None, None);
         for mut run in runs {
-            let (offered, rule) = (run.span.events.len() as u32, run.span.rule);
-            let blocks = holdable.is_some() && self.limits_for(state, rule).overflow == Overflow::Block;
+            let (offered, rule) = (run.len() as u32, run.span.rule);
+            let overflow = self.overflow_for(state, rule, channel);
             state.matched += u64::from(offered);
-            let taken = match blocks {
-                true => offered,
-                false if full_rule == Some(rule) => 0,
-                false => run
-                    .count_within(self.capacity(state, rule).less(state.queued))
-                    .max((state.queued.events == 0).into()),
-            };
+            // Once one event has been rejected, a smaller one must not slip in behind it.
+            let is_full = full_rule == Some(rule);
+            let taken = if is_full { 0 } else { state.queue.room_for(&run, overflow, || self.capacity(state, rule)) };
             if taken == offered {
-                state.push(run);
+                state.queue.push(run);
             } else {
                 if taken > 0 {
-                    state.push(run.split_to(taken));
+                    state.queue.push(run.split_to(taken));
                 }
-                state.count_dropped(DropReason::QueueFull, run.span.events.len());
-                state.missed = state.missed.saturating_add(offered - taken);
+                state.count_dropped(DropReason::QueueFull, run.len());
+                state.queue.note_missed(offered - taken);
                 refused.push(run);
                 full_rule = Some(rule);
             }
-            if blocks && broken_rule.is_none() && self.is_over_limit(state, rule) {
-                broken_rule = Some(rule);
+            match overflow {
+                Overflow::Block if broken_rule.is_none() && self.is_over_limit(state, rule) => broken_rule = Some(rule),
+                Overflow::Block | Overflow::Reject => {}
+                Overflow::DropOldest => {
+                    let evicted = self.evict(state, rule);
+                    state.drop_queued(DropReason::QueueFull, &evicted);
+                    refused.extend(evicted);
+                }
             }
         }
-        state.ring.set(state.runs.capacity() * size_of::<Run>());
-        if let Some((channel, rule)) = holdable.zip(broken_rule) {
-            state.holding.push((channel.clone(), rule));
-            routed.holds += 1;
-            if !std::mem::replace(&mut state.watched, true) {
-                self.0.hub.watchdog().watch(self.clone());
-            }
+        state.queue.charge_ring();
+        if let Some((channel, rule)) = channel.zip(broken_rule) {
+            self.hold(state, channel, rule, routed);
+        }
+        if let Some(consumer) = &mut state.consumer {
+            consumer.wake_receivers();
         }
         let waker = state.wake_on_events.take();
         drop(guard);
@@ -85,12 +83,56 @@ impl Subscriber {
         }
     }
 
+    /// What the queue does now with an event that it has no room for. It can block only a publisher's channel.
+    #[inline]
+    pub(crate) fn overflow_for(&self, state: &State, rule: u16, channel: Option<&Channel>) -> Overflow {
+        let may_block = channel.is_some() && state.status == Status::Active && state.lapses < LAPSES_MAX;
+        match self.limits_for(state, rule).overflow {
+            Overflow::Block if !may_block => Overflow::Reject,
+            overflow => overflow,
+        }
+    }
+
+    fn hold(&self, state: &mut State, channel: &Channel, rule: u16, routed: &mut Routed) {
+        state.holding.push((channel.clone(), rule));
+        routed.holds += 1;
+        if !std::mem::replace(&mut state.watched, true) {
+            self.0.hub.watchdog().watch(self.clone());
+        }
+    }
+
+    /// Removes the oldest events under `rule` that are beyond its limits, and returns them, still counted.
+    fn evict(&self, state: &mut State, rule: u16) -> Vec<Run> {
+        if !self.is_over_limit(state, rule) {
+            return Vec::new();
+        }
+        // What was set aside is the oldest, and with nobody to retry it, it would stay for good.
+        if state.status == Status::Inactive
+            && let Some((consumer, lanes)) = state.named()
+        {
+            consumer.restore_all(lanes);
+        }
+        let capacity = self.capacity(state, rule);
+        state.queue.evict(capacity, rule, self.0.hub.budget())
+    }
+
+    /// Drops the oldest events or lets held channels go on, as the limits now ask.
+    pub(crate) fn enforce_limits(&self, mut state: MutexGuard<'_, State>) {
+        let drops_oldest = state.queue.limits.overflow == Overflow::DropOldest && !state.is_closed();
+        let evicted = if drops_oldest { self.evict(&mut state, 0) } else { Vec::new() };
+        if evicted.is_empty() {
+            self.unlock_and_release(state);
+        } else {
+            self.settle(state, evicted, Some((DropReason::QueueFull, "")));
+        }
+    }
+
     /// Counts events that were for this subscriber, and were dropped before they reached its queue.
     pub(crate) fn count_withheld(&self, reason: DropReason, events: usize) {
         let mut state = self.lock();
         state.matched += events as u64;
         state.count_dropped(reason, events);
-        state.missed = state.missed.saturating_add(events as u32);
+        state.queue.note_missed(events as u32);
     }
 
     /// Moves about `limit` into `hand`: at least one event, with all its copies, or none for a probe.
@@ -100,17 +142,36 @@ impl Subscriber {
         limit: Load,
         hand: &mut VecDeque<Run>,
     ) -> Poll<Result<(), DropReason>> {
-        let state = &mut *self.0.state.lock();
-        Run::take_within(&mut state.runs, limit, hand);
-        if state.runs.is_empty() && state.runs.capacity() > RUNS_KEPT_MAX {
-            state.runs.shrink_to(RUNS_KEPT_MAX);
-            state.ring.set(state.runs.capacity() * size_of::<Run>());
+        loop {
+            let mut state = self.lock();
+            let expired = state.queue.take(limit, hand);
+            if expired.is_empty() {
+                let taken = state.poll_taken(!hand.is_empty());
+                if taken.is_pending() {
+                    remember(&mut state.wake_on_events, context);
+                }
+                return taken;
+            }
+            self.drop_runs(state, DropReason::Expired, "", &expired);
+            if !hand.is_empty() {
+                return Poll::Ready(Ok(()));
+            }
         }
-        state.poll_taken(context, !hand.is_empty())
+    }
+
+    /// Counts `runs`, which have left the queue, as delivered or as `dropped`, and tells the storage if there is one.
+    pub(crate) fn settle(&self, state: MutexGuard<'_, State>, mut runs: Vec<Run>, dropped: Option<(DropReason, &str)>) {
+        if let Some(handle) = self.handle() {
+            runs = handle.settle(runs, dropped);
+        }
+        match dropped {
+            Some((reason, detail)) => self.drop_runs(state, reason, detail, &runs),
+            None => self.count_delivered(state, runs.iter().map(Run::load).sum()),
+        }
     }
 
     pub(crate) fn count_delivered(&self, mut state: MutexGuard<'_, State>, load: Load) {
-        state.remove_queued(load);
+        state.queue.remove(load);
         state.delivered += load.events as u64;
         self.0.tally.delivered.fetch_add(load.events as u64, Relaxed);
         state.progress += 1;
@@ -128,24 +189,24 @@ impl Subscriber {
     }
 
     pub(crate) fn drop_runs(&self, mut state: MutexGuard<'_, State>, reason: DropReason, detail: &str, runs: &[Run]) {
-        let load: Load = runs.iter().map(Run::load).sum();
-        state.remove_queued(load);
-        state.count_dropped(reason, load.events);
+        state.drop_queued(reason, runs);
         state.progress += 1;
         MutexGuard::unlocked(&mut state, || self.0.hub.report_drops(&self.0.options.name, reason, detail, runs));
         self.unlock_and_release(state);
     }
 
     fn limits_for<'a>(&'a self, state: &'a State, rule: u16) -> &'a QueueLimits {
-        self.0.hub.queue_rule(rule).unwrap_or(&state.limits)
+        self.0.hub.queue_rule(rule).unwrap_or(&state.queue.limits)
     }
 
-    fn capacity(&self, state: &State, rule: u16) -> Load {
-        self.limits_for(state, rule).capacity(self.0.hub.budget())
+    /// Only a queue in memory is bound by the budget.
+    pub(crate) fn capacity(&self, state: &State, rule: u16) -> Load {
+        let limits = self.limits_for(state, rule);
+        if self.stored_queue().is_some() { limits.most() } else { limits.capacity(self.0.hub.budget()) }
     }
 
     fn is_over_limit(&self, state: &State, rule: u16) -> bool {
-        state.queued.events > 1 && !state.queued.is_within(self.capacity(state, rule))
+        state.queue.exceeds(self.capacity(state, rule))
     }
 
     /// Lets held channels go on if there is room for them again, or if this subscriber may not block.
@@ -172,37 +233,49 @@ impl State {
         }
     }
 
-    fn push(&mut self, mut run: Run) {
-        run.missed = std::mem::take(&mut self.missed);
-        // The copy that it would repeat is one of those missed.
-        run.span.repeats &= run.missed == 0;
-        self.queued += run.load();
-        match &mut self.ledger {
-            Some(ledger) => ledger.push(run),
-            None => self.runs.push_back(run),
+    fn drop_queued(&mut self, reason: DropReason, runs: &[Run]) {
+        let load: Load = runs.iter().map(Run::load).sum();
+        self.queue.remove(load);
+        self.count_dropped(reason, load.events);
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        matches!(self.status, Status::Closed(_))
+    }
+
+    /// Wakes whoever waits for events.
+    pub(crate) fn wake_reader(&mut self) {
+        if let Some(consumer) = &mut self.consumer {
+            consumer.wake_receivers();
+        } else if let Some(waker) = self.wake_on_events.take() {
+            waker.wake();
         }
     }
 
-    /// The bytes of a queue that was found on disk are an estimate.
-    pub(crate) fn remove_queued(&mut self, load: Load) {
-        self.queued = if self.queued.events == load.events { Load::default() } else { self.queued.less(load) };
+    /// Wakes whoever waits for an inbox to end.
+    pub(crate) fn wake_on_end(&mut self) {
+        if let Some(waker) = self.wake_on_close.take() {
+            waker.wake();
+        }
     }
 
     pub(crate) fn wake_all(&mut self) {
-        self.wake_on_events.take().into_iter().chain(self.wake_on_close.take()).for_each(Waker::wake);
+        self.wake_reader();
+        self.wake_on_end();
+        if let Some(consumer) = &mut self.consumer {
+            consumer.wake_all();
+        }
     }
 
-    pub(crate) fn poll_taken(&mut self, context: &Context<'_>, any: bool) -> Poll<Result<(), DropReason>> {
+    /// The answer to an inbox that has taken `any` events, or none.
+    pub(crate) fn poll_taken(&mut self, any: bool) -> Poll<Result<(), DropReason>> {
         if std::mem::take(&mut self.probe_wanted) || any {
             return Poll::Ready(Ok(()));
         }
         match self.status {
             Status::Closed(reason) => Poll::Ready(Err(reason)),
             Status::Finishing => Poll::Ready(Err(DropReason::Shutdown)),
-            Status::Active | Status::Inactive => {
-                remember(&mut self.wake_on_events, context);
-                Poll::Pending
-            }
+            Status::Active | Status::Inactive => Poll::Pending,
         }
     }
 }

@@ -4,7 +4,6 @@ mod flow;
 mod subscriptions;
 
 use std::borrow::Cow;
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::task::{Context, Poll, Waker};
@@ -13,10 +12,11 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::hub::metrics::Tally;
-use crate::named::{Backing, Ledger, StorageHandle};
-use crate::queue::block::Run;
+use crate::named::{Backing, Consumer, StorageHandle};
+use crate::queue::Queue;
+use crate::queue::lanes::{Kind, Lanes};
 use crate::subject::Pattern;
-use crate::{Channel, Charge, DropCounts, DropReason, Hub, Identity, Load, OnRevoked, QueueLimits};
+use crate::{Channel, DropCounts, DropReason, Hub, Identity, Load, OnRevoked, QueueLimits};
 
 /// How a subscriber is set up.
 #[derive(Clone, Debug)]
@@ -31,6 +31,11 @@ pub struct SubscriberOptions {
     pub on_revoked: OnRevoked,
     /// Its queue, which includes the events being delivered, until [`Subscriber::set_limits`] changes that.
     pub queue: QueueLimits,
+    /// Whether events of a higher [priority](crate::PRIORITY_HEADER) come first. For a named subscriber they always do.
+    pub priorities: bool,
+    /// Whether events that outlive their [time to live](crate::TTL_HEADER) are dropped. For a named subscriber they
+    /// always are.
+    pub expiry: bool,
     /// How long it may hold up publishers without progress before it is closed; `None` for ever.
     pub stall_timeout: Option<Duration>,
     /// Whether its queue can be read after the broker has stopped, so that stopping need not wait.
@@ -38,7 +43,7 @@ pub struct SubscriberOptions {
 }
 
 impl SubscriberOptions {
-    /// The defaults: a blocking queue of 64 MiB, and a stall timeout of a minute.
+    /// The defaults: a blocking queue of 64 MiB in the order published, and a stall timeout of a minute.
     pub fn new(name: impl Into<Arc<str>>) -> Self {
         Self::of("in-process", name)
     }
@@ -51,6 +56,8 @@ impl SubscriberOptions {
             identity: Identity::default(),
             on_revoked: OnRevoked::default(),
             queue: QueueLimits::default(),
+            priorities: false,
+            expiry: false,
             stall_timeout: Some(Duration::from_secs(60)),
             outlives_broker: false,
         }
@@ -95,7 +102,7 @@ pub struct Subscriber(Arc<Shared>);
 
 struct Shared {
     hub: Hub,
-    slot: usize,
+    slot: u32,
     options: SubscriberOptions,
     handle: Option<Box<StorageHandle>>,
     tally: Arc<Tally>,
@@ -106,27 +113,23 @@ struct Shared {
 
 pub(crate) struct State {
     pub(crate) status: Status,
-    pub(crate) limits: QueueLimits,
-    runs: VecDeque<Run>,
-    /// A named subscriber has this in place of `runs`.
-    pub(crate) ledger: Option<Box<Ledger>>,
-    /// The memory of `runs` itself, which dominates when many queues share small events.
-    ring: Charge,
-    /// `runs` and what the inbox has taken but not settled.
-    pub(crate) queued: Load,
+    pub(crate) queue: Queue,
+    /// A named subscriber has one.
+    pub(crate) consumer: Option<Box<Consumer>>,
     /// Channels that put this queue over a limit, by queue rule, and wait for it to come back under.
     holding: Vec<(Channel, u16)>,
     /// How often it has turned inactive while it held channels, since it was last within its limit.
     lapses: u8,
-    /// Events rejected since the last that was queued.
-    missed: u32,
+    /// Whether a stored queue has been offered any event since the start.
+    pub(crate) has_admitted: bool,
     address: Option<Arc<str>>,
     failure: Option<Arc<str>>,
     /// Subscriptions that have lost their right, until the owner takes the list.
     revoked: Vec<(u32, Pattern)>,
     watched: bool,
     probe_wanted: bool,
-    pub(crate) wake_on_events: Option<Waker>,
+    /// A named subscriber's consumer has one for each inbox instead.
+    wake_on_events: Option<Waker>,
     pub(crate) wake_on_close: Option<Waker>,
     pub(crate) matched: u64,
     pub(crate) delivered: u64,
@@ -144,17 +147,22 @@ impl PartialEq for Subscriber {
 
 impl Subscriber {
     pub(crate) fn new(hub: Hub, slot: usize, options: SubscriberOptions, handle: Option<StorageHandle>) -> Self {
-        let consumer = handle.clone().filter(|handle| handle.backing != Backing::Stream);
+        let named = handle.clone().filter(|handle| handle.backing != Backing::Stream);
+        let SubscriberOptions { priorities: has_priorities, expiry, .. } = options;
+        let kind = match &named {
+            Some(handle) => Some(Kind::Named(handle.clone())),
+            None if has_priorities || expiry => {
+                Some(Kind::Unnamed { has_priorities, clock: expiry.then_some(hub.clock()) })
+            }
+            None => None,
+        };
         let state = Mutex::new(State {
-            status: if consumer.is_some() { Status::Inactive } else { Status::Active },
-            limits: options.queue,
-            ledger: consumer.map(|handle| Box::new(Ledger::new(handle))),
-            runs: VecDeque::with_capacity(1),
-            ring: hub.budget().charge(0),
-            queued: Load::default(),
+            status: if named.is_some() { Status::Inactive } else { Status::Active },
+            queue: Queue::new(options.queue, kind.map(Lanes::new), hub.budget()),
+            consumer: named.map(|handle| Box::new(Consumer::new(handle))),
             holding: Vec::new(),
             lapses: 0,
-            missed: 0,
+            has_admitted: false,
             address: None,
             failure: None,
             revoked: Vec::new(),
@@ -169,7 +177,7 @@ impl Subscriber {
         });
         let tally = hub.metrics().tally(&options.protocol);
         let handle = handle.map(Box::new);
-        Self(Arc::new(Shared { hub, slot, options, handle, tally, was_rechecked: false.into(), state }))
+        Self(Arc::new(Shared { hub, slot: slot as u32, options, handle, tally, was_rechecked: false.into(), state }))
     }
 
     /// The options it was made with.
@@ -179,14 +187,14 @@ impl Subscriber {
 
     /// Its queue's limits now.
     pub fn limits(&self) -> QueueLimits {
-        self.lock().limits
+        self.lock().queue.limits
     }
 
-    /// Changes its queue's limits. What is queued beyond them stays.
+    /// Changes its queue's limits. What is queued beyond them stays, unless it is to drop its oldest.
     pub fn set_limits(&self, limits: QueueLimits) {
         let mut state = self.lock();
-        state.limits = limits;
-        self.unlock_and_release(state);
+        state.queue.limits = limits;
+        self.enforce_limits(state);
     }
 
     /// Switches between [`Status::Active`] and [`Status::Inactive`].
@@ -206,9 +214,7 @@ impl Subscriber {
     pub fn probe(&self) {
         let mut state = self.0.state.lock();
         state.probe_wanted = true;
-        if let Some(waker) = state.wake_on_events.take() {
-            waker.wake();
-        }
+        state.wake_reader();
     }
 
     /// Ends all subscriptions, and closes the subscriber once its queue has been taken.
@@ -223,13 +229,13 @@ impl Subscriber {
 
     /// Does nothing if `lease` is no longer the one in force.
     pub(crate) fn end(&self, status: Status, lease: Option<u64>) {
-        let stored = self.handle().filter(|handle| handle.backing == Backing::Stored);
+        let stored = self.handle().filter(|handle| handle.is_stored());
         let dead_letters = status != Status::Closed(DropReason::Denied)
             && stored.is_some_and(|handle| handle.storage.keeps_dead_letters() || self.0.hub.wants_dead_letters());
         let mut router = self.0.hub.router().write();
         let mut state = self.0.state.lock();
         match state.status {
-            _ if state.end_of(lease).is_some() => return,
+            _ if self.end_of(&state, lease).is_some() => return,
             Status::Finishing | Status::Closed(_) => {}
             Status::Active | Status::Inactive => router.leave(self),
         }
@@ -239,13 +245,18 @@ impl Subscriber {
         let Status::Closed(reason) = status else {
             return self.unlock_and_release(state);
         };
-        let mut runs = Vec::from(std::mem::take(&mut state.runs));
-        state.ring.set(0);
-        if let Some(ledger) = &mut state.ledger {
-            runs = ledger.close(dead_letters);
+        if let Some((consumer, lanes)) = state.named() {
+            consumer.close(lanes);
         }
-        if stored.is_some() && state.queued.events > 0 {
-            let events = std::mem::take(&mut state.queued).events;
+        let runs = state.queue.clear();
+        if let Some((_, lanes)) = state.named() {
+            if !dead_letters {
+                lanes.forget_unfetched();
+            }
+            lanes.drain_next();
+        }
+        if stored.is_some() && state.queue.load.events > 0 {
+            let events = std::mem::take(&mut state.queue.load).events;
             state.count_dropped(reason, events);
             self.0.hub.log_drop(&self.0.options.name, reason, "", events);
         }
@@ -284,7 +295,7 @@ impl Subscriber {
 
     /// What is waiting or being delivered.
     pub fn queued(&self) -> Load {
-        self.0.state.lock().queued
+        self.0.state.lock().queue.load
     }
 
     /// The counters now.
@@ -295,7 +306,7 @@ impl Subscriber {
             status: state.status,
             matched: state.matched,
             delivered: state.delivered,
-            queued: state.queued,
+            queued: state.queue.load,
             dropped: state.dropped.as_deref().copied().unwrap_or_default(),
             blocking: state.holding.len(),
         }
@@ -324,7 +335,7 @@ impl Subscriber {
     }
 
     pub(crate) fn slot(&self) -> usize {
-        self.0.slot
+        self.0.slot as usize
     }
 }
 
