@@ -31,8 +31,8 @@ pub use event::{Event, Format, NodeId, Via, subject, value};
 pub use hub::metrics::Metrics;
 pub use hub::{Hub, HubOptions, Json};
 pub use named::{
-    Ack, Append, Backing, Commit, Fetched, FreeSpace, LANE_NUMBERS, PRIORITY_HEADER, Piece, Recipient, Storage,
-    StorageError, StorageHandle, Storing, Stretch, TTL_HEADER, Terms, Window,
+    Ack, Append, Backing, Commit, Conflict, Fetched, FreeSpace, LANE_NUMBERS, Numbered, PRIORITY_HEADER, Piece,
+    Receipt, Recipient, Storage, StorageError, StorageHandle, Storing, Stretch, TTL_HEADER, Terms, Window,
 };
 pub use queue::budget::{Budget, Charge};
 pub use queue::drops::{

@@ -1,24 +1,46 @@
-//! Named subscribers, and the disk that keeps them and their queues through a crash.
+//! Streams and named subscribers, and the log that keeps them and their events through a crash.
 //!
-//! Protocols make and find [`Named`] subscribers in a [`Store`]. All that is stored goes to one
-//! checksummed log, in commits that are shared by whoever is waiting. An event is written once,
-//! with a list of the queues that hold it. Only two threads touch the disk, the writer and the
-//! reader, and each starts when it is first needed. `docs/storage.md` has the format.
+//! Protocols make and find [`Named`] subscribers and [`Stream`]s in a [`Store`]. All that is stored goes to one
+//! checksummed log, in commits that are shared by whoever is waiting. An event is written once, under its sequence
+//! numbers, and each segment's index says whose it is. The writer and the reader are two threads, and each starts
+//! when it is first needed. `docs/storage.md` has the format.
 //!
-//! Locks are taken in the order sequences, named subscriber, the core's, and then any one other.
+//! | Folder | Job |
+//! |---|---|
+//! | `disk` | Files |
+//! | `catalog` | Definitions, and each stream's and consumer's place |
+//! | `segment` | One file of the log, and its index |
+//! | `log` | The threads, recovery, and giving back space |
+//! | `consumer`, `stream` | What protocols use |
+//! | `version_1` | The migration from that format |
+//!
+//! Locks are taken in the order sequences, named subscriber or stream, the core's, a thread's inbox, and then any one other.
 
+mod backup;
+mod catalog;
+mod consumer;
 mod disk;
-mod named;
+mod log;
 mod notebook;
-mod segments;
+mod segment;
 mod sequences;
-mod shared;
-mod state;
+mod stepper;
 mod store;
+mod stream;
+mod version_1;
 
+pub use crate::log::Clock;
+pub use crate::log::recovery::OpenError;
+pub use backup::Backup;
+pub use consumer::named::{Interest, InterestError, Named, Profile};
 pub use disk::{Directory, Disk, DiskFile};
-pub use named::{Interest, InterestError, Named, Profile};
 pub use notebook::Notebook;
-pub use segments::recovery::OpenError;
 pub use sequences::{PUBLISHER_HEADER, Published, SEQUENCE_HEADER};
+pub use stepper::Stepper;
 pub use store::{CreateError, Store, StoreOptions};
+pub use stream::archive::Archive;
+pub use stream::dead_letters::RetryError;
+pub use stream::options::{StreamError, StreamLimits, StreamOptions};
+pub use stream::reader::{Page, ReadError, Start, StoredEvent, StreamReader};
+pub use stream::sequencer::EXPECTED_HEADER;
+pub use stream::{Stream, StreamInfo};

@@ -1,15 +1,16 @@
 //! Publishers' sequence numbers, which make it safe to send again what may not have arrived.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use bellwire_core::{
     Admission, Batch, Channel, Commit, DROP_REASON_HEADER, DropReason, Event, Identity, PRIORITY_HEADER, Refusal,
-    TTL_HEADER, Terms, Ticket,
+    TTL_HEADER, Terms,
 };
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use crate::Store;
-use crate::state::catalog::{Change, Mark};
+use crate::catalog::{Command, Mark};
 
 /// Names the publisher whose [`SEQUENCE_HEADER`] an event has.
 pub const PUBLISHER_HEADER: &str = "Bellwire-Publisher";
@@ -23,7 +24,7 @@ const PUBLISHERS_MAX: usize = 1 << 16;
 #[derive(Default)]
 pub(crate) struct Sequences {
     publishers: HashMap<Vec<u8>, Publisher>,
-    unwritten: HashSet<Vec<u8>>,
+    unwritten: BTreeSet<Vec<u8>>,
     batches_seen: u64,
 }
 
@@ -41,6 +42,8 @@ pub struct Published {
     pub admission: Admission,
     /// Duplicates may be acknowledged only once these have stored their originals.
     pub originals: Vec<Commit>,
+    /// The duplicates that have a reply subject.
+    pub duplicates: Batch,
 }
 
 impl Published {
@@ -90,13 +93,13 @@ impl Sequences {
         self.publishers.contains_key(publisher)
     }
 
-    pub(crate) fn take_changes(&mut self) -> Vec<Change> {
+    pub(crate) fn take_commands(&mut self) -> Vec<Command> {
         let change = |key: Vec<u8>| {
             let publisher = self.publishers.get_mut(&key)?;
             publisher.catch_up();
-            Some(Change::Mark { mark: publisher.mark.clone(), publisher: key })
+            Some(Command::Mark { mark: publisher.mark.clone(), publisher: key })
         };
-        self.unwritten.drain().filter_map(change).collect()
+        std::mem::take(&mut self.unwritten).into_iter().filter_map(change).collect()
     }
 
     fn forget_the_silent(&mut self) {
@@ -134,7 +137,7 @@ fn sequence_of<'a>(event: &Event<'a>) -> Result<Option<(&'a [u8], u64)>, &'stati
 impl Store {
     /// The highest sequence number that `publisher` has used, or 0.
     pub fn last_sequence(&self, who: &Identity, publisher: &str) -> u64 {
-        let sequences = self.0.sequences.lock();
+        let sequences = self.log.sequences.lock();
         sequences.publishers.get(&key_of(who, publisher.as_bytes())).map_or(0, |publisher| publisher.mark.last)
     }
 
@@ -160,12 +163,17 @@ impl Store {
         };
         let numbers: Vec<_> = batch.iter().take_while(|_| batch.has_headers()).map(numbered).collect();
         if numbers.iter().all(Option::is_none) {
-            return Ok(Published { admission: channel.publish(who, batch)?, originals: Vec::new() });
+            return Ok(Published {
+                admission: channel.publish(who, batch)?,
+                originals: Vec::new(),
+                duplicates: Batch::default(),
+            });
         }
-        let sequences = &mut *self.0.sequences.lock();
+        let sequences = &mut *self.log.sequences.lock();
         // Each publisher's key, its mark if the batch is taken, and the numbers that it has in the batch.
         let mut changed = HashMap::<&[u8], (Vec<u8>, Mark, Range<u64>)>::default();
         let (mut fresh, mut originals) = (Batch::with_capacity(batch.len(), batch.load().bytes), Vec::<Commit>::new());
+        let mut duplicates = Batch::default();
         for (event, numbered) in batch.iter().zip(numbers) {
             if let Some((name, number)) = numbered {
                 let (key, mark, numbers) = changed.entry(name).or_insert_with(|| {
@@ -184,19 +192,22 @@ impl Store {
                             originals.push(commit.clone());
                         }
                     }
+                    if !event.reply.is_empty() {
+                        duplicates.push(event).expect("part of a valid batch is valid");
+                    }
                     continue;
                 }
                 *numbers = widen(numbers, &(number..number + 1));
             }
             fresh.push(event).expect("part of a valid batch is valid");
         }
-        let duplicates = batch.len() - fresh.len();
+        let left_out = batch.len() - fresh.len();
         let admission = channel.publish(who, fresh)?;
-        if duplicates > 0 {
-            channel.count_dropped(duplicates, DropReason::Duplicate, "its sequence number has been used");
+        if left_out > 0 {
+            channel.count_dropped(left_out, DropReason::Duplicate, "its sequence number has been used");
         }
-        let ticket = if let Admission::Waiting(ticket) = &admission { Some(ticket) } else { None };
-        let (commit, is_refused) = (ticket.and_then(Ticket::commit), ticket.and_then(Ticket::refusal).is_some());
+        let storing = if let Admission::Waiting(ticket) = &admission { ticket.storing() } else { &[] };
+        let is_refused = storing.iter().any(|storing| storing.refusal.is_some());
         sequences.batches_seen += 1;
         for (key, mark, numbers) in changed.into_values() {
             let publisher = sequences.publishers.entry(key.clone()).or_default();
@@ -204,15 +215,17 @@ impl Store {
             if is_refused && !numbers.is_empty() {
                 publisher.mark.doubtful = widen(&publisher.mark.doubtful, &numbers);
             }
-            match (publisher.unsynced.last_mut(), commit.filter(|_| !numbers.is_empty())) {
-                (Some((earlier, same)), Some(commit)) if same == commit => *earlier = widen(earlier, &numbers),
-                (_, commit) => publisher.unsynced.extend(commit.map(|commit| (numbers, commit.clone()))),
+            for commit in storing.iter().map(|storing| &storing.commit).filter(|_| !numbers.is_empty()) {
+                match publisher.unsynced.last_mut() {
+                    Some((earlier, same)) if same == commit => *earlier = widen(earlier, &numbers),
+                    _ => publisher.unsynced.push((numbers.clone(), commit.clone())),
+                }
             }
             sequences.unwritten.insert(key);
         }
         if sequences.publishers.len() > PUBLISHERS_MAX {
             sequences.forget_the_silent();
         }
-        Ok(Published { admission, originals })
+        Ok(Published { admission, originals, duplicates })
     }
 }

@@ -1,20 +1,20 @@
 //! Opening the store, and making and finding its named subscribers.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bellwire_core::value::Value;
-use bellwire_core::{Commit, DropReason, Hub, Subscriber};
-use foldhash::HashMap;
-use parking_lot::{Mutex, RwLock};
+use bellwire_core::{Commit, DropReason, Hub};
+use parking_lot::Mutex;
 
-use crate::segments::recovery::{OpenError, recover};
-use crate::sequences::Sequences;
-use crate::shared::Shared;
-use crate::state::catalog::Catalog;
-use crate::state::state_file;
-use crate::{Directory, Disk, Named, Profile};
+use crate::catalog::track::TrackId;
+use crate::catalog::{Catalog, Owner, state_file};
+use crate::disk::Memory;
+use crate::log::recovery::{OpenError, recover};
+use crate::log::{Clock, Log, LogOptions};
+use crate::stream::dead_letters;
+use crate::{Directory, Disk, Named, Profile, Stream, StreamLimits, StreamOptions};
 
 /// How a [`Store`] is set up.
 #[derive(Clone)]
@@ -26,15 +26,35 @@ pub struct StoreOptions {
     pub on_demand: bool,
     /// The most bytes of events on disk. Beyond it, durable events are refused.
     pub disk_limit: u64,
+    /// The same for all the streams that are in memory.
+    pub memory_limit: u64,
     /// The most named subscribers, of all protocols.
     pub named_max: usize,
     /// Whether to start on a damaged log. What cannot be read is then dropped, counted.
     pub accept_damage: bool,
+    /// The streams that take events.
+    pub streams: Vec<StreamOptions>,
+    /// How much is kept of what stored subscribers drop. With `None`, nothing is.
+    pub dead_letters: Option<StreamLimits>,
 }
 
 impl Default for StoreOptions {
     fn default() -> Self {
-        Self { disk: None, on_demand: false, disk_limit: 16 << 30, named_max: 16_384, accept_damage: false }
+        Self {
+            disk: None,
+            on_demand: false,
+            disk_limit: 16 << 30,
+            memory_limit: 256 << 20,
+            named_max: 16_384,
+            accept_damage: false,
+            streams: Vec::new(),
+            dead_letters: Some(StreamLimits {
+                events: Some(100_000),
+                bytes: Some(64 << 20),
+                age: Some(Duration::from_secs(14 * 24 * 3600)),
+                events_per_subject: None,
+            }),
+        }
     }
 }
 
@@ -42,6 +62,21 @@ impl StoreOptions {
     /// Keeps what is durable in the directory at `path`.
     pub fn set_directory(&mut self, path: impl Into<std::path::PathBuf>) {
         self.disk = Some(Arc::new(Directory::new(path)));
+    }
+
+    /// What is stored in the data directory, if it is there and has anything.
+    fn recover(&self) -> Result<Option<Catalog>, OpenError> {
+        let Some(disk) = self.disk.as_deref().filter(|disk| !self.on_demand || disk.path().exists()) else {
+            return Ok(None);
+        };
+        match disk.claim() {
+            Ok(()) => recover(disk, self.accept_damage),
+            Err(error) if self.on_demand && error.kind() == io::ErrorKind::WouldBlock => {
+                log::warn!("nothing can be stored in {}: {error}", disk.path().display());
+                Ok(None)
+            }
+            Err(error) => Err(OpenError::Io(disk.path().into(), error)),
+        }
     }
 }
 
@@ -59,84 +94,95 @@ pub enum CreateError {
     NoDisk,
 }
 
-#[derive(Default)]
-pub(crate) struct Subscribers {
-    /// By kind and then by name.
-    named: BTreeMap<String, BTreeMap<String, Named>>,
-    /// By queue. One that is closed stays until its dead letters are out.
-    pub(crate) subscribers: HashMap<u64, Subscriber>,
-    names: HashMap<u64, (String, String)>,
-}
-
-impl Subscribers {
-    fn add(&mut self, queue: u64, named: &Named) {
-        let Profile { kind, name, .. } = named.profile().clone();
-        self.named.entry(kind.clone()).or_default().insert(name.clone(), named.clone());
-        self.subscribers.insert(queue, named.subscriber().clone());
-        self.names.insert(queue, (kind, name));
-    }
-
-    fn find(&self, kind: &str, name: &str) -> Option<&Named> {
-        self.named.get(kind)?.get(name)
-    }
-
-    pub(crate) fn forget_name(&mut self, queue: u64) -> Option<Named> {
-        let (kind, name) = self.names.remove(&queue)?;
-        self.named.get_mut(&kind)?.remove(&name)
-    }
-}
-
-/// One broker's named subscribers. Clones are the same store.
+/// One broker's streams and named subscribers. Clones are the same store.
 #[derive(Clone)]
-pub struct Store(pub(crate) Arc<Shared>);
+pub struct Store {
+    /// It has the named subscribers, even where there is no disk.
+    pub(crate) log: Arc<Log>,
+    pub(crate) memory_log: Arc<Log>,
+    pub(crate) setting_streams: Arc<Mutex<()>>,
+    on_demand: bool,
+    named_max: usize,
+}
 
 impl Store {
-    /// Opens the store, and subscribes its subscribers to `hub` again. It must be [closed](Self::close).
+    /// Opens the store, and subscribes its streams and subscribers to `hub`. It must be [closed](Self::close).
     pub fn open(hub: &Hub, options: StoreOptions) -> Result<Self, OpenError> {
-        let mut catalog = None;
-        if let Some(disk) = options.disk.as_deref().filter(|disk| !options.on_demand || disk.path().exists()) {
-            match disk.claim() {
-                Ok(()) => catalog = recover(disk, options.accept_damage)?,
-                Err(error) if options.on_demand && error.kind() == io::ErrorKind::WouldBlock => {
-                    log::warn!("nothing can be stored in {}: {error}", disk.path().display());
+        Self::open_with(hub, options, None)
+    }
+
+    pub(crate) fn open_with(
+        hub: &Hub,
+        options: StoreOptions,
+        clock: Option<Arc<dyn Clock>>,
+    ) -> Result<Self, OpenError> {
+        StreamOptions::check_all(&options.streams)?;
+        let catalog = options.recover()?.unwrap_or_else(|| Catalog::new(fastrand::u32(..)));
+        let StoreOptions { disk, on_demand, disk_limit, memory_limit, named_max, streams, dead_letters, .. } = options;
+        let on_disk = LogOptions { disk, limit: disk_limit, dead_letter_limits: dead_letters, clock: clock.clone() };
+        let in_memory = LogOptions {
+            disk: Some(Arc::new(Memory::default())),
+            limit: memory_limit,
+            dead_letter_limits: None,
+            clock,
+        };
+        let (log, memory_log) = (Log::new(hub, catalog, on_disk), Log::new(hub, Catalog::new(0), in_memory));
+        let store = Self { log, memory_log, setting_streams: Arc::default(), on_demand, named_max };
+        match store.restore().and_then(|()| Ok(store.set_streams(&streams)?)) {
+            Ok(()) => Ok(store),
+            Err(error) => {
+                store.close();
+                Err(error)
+            }
+        }
+    }
+
+    /// Makes the consumers and streams that the catalog defines.
+    fn restore(&self) -> Result<(), OpenError> {
+        let (log, mut definitions) = (&self.log, Vec::new());
+        for (owner, notes) in &log.catalog.lock().definitions {
+            if !matches!(owner, Owner::Notebook(_)) {
+                definitions.push((owner.clone(), notes.clone()));
+            }
+        }
+        let damaged = || OpenError::DamagedState(log.disk().path().join(state_file::NAME));
+        for (owner, notes) in definitions {
+            match owner {
+                Owner::Consumer(id) => {
+                    let named = Named::restore(log, id, &notes).ok_or_else(damaged)?;
+                    let lanes: Vec<_> = log
+                        .catalog
+                        .lock()
+                        .tracks
+                        .range(TrackId::all_of(id))
+                        .map(|(_, it)| (it.end, it.load()))
+                        .collect();
+                    for (end, load) in lanes {
+                        named.subscriber().stored(end, load);
+                    }
+                    log.consumers.write().add(&named);
                 }
-                Err(error) => return Err(OpenError::Io(disk.path().into(), error)),
+                Owner::Stream(id) => log.add_restored(Stream::restore(log, id, &notes).ok_or_else(damaged)?),
+                Owner::Notebook(_) => {}
             }
         }
-        let catalog = catalog.unwrap_or_else(|| Catalog::new(fastrand::u32(..)));
-        let store = Self(Arc::new_cyclic(|this| Shared {
-            this: this.clone(),
-            hub: hub.clone(),
-            options,
-            sequences: Mutex::new(Sequences::new(catalog.marks.clone().into_iter())),
-            catalog: Mutex::default(),
-            space: Mutex::default(),
-            subscribers: RwLock::default(),
-            writer: Default::default(),
-            reader: Default::default(),
-            segments_in_use: RwLock::default(),
-        }));
-        for (&id, queue) in &catalog.queues {
-            let damaged = || OpenError::DamagedState(store.0.disk().path().join(state_file::NAME));
-            let named = Named::restore(&store.0, id, &queue.notes).ok_or_else(damaged)?;
-            for lane in queue.lanes.values() {
-                named.subscriber().stored(lane.next, lane.load());
-            }
-            store.0.subscribers.write().add(id, &named);
-        }
-        *store.0.catalog.lock() = catalog;
-        store.0.measure_space(0);
-        Ok(store)
+        dead_letters::resume(log);
+        log.resume();
+        Ok(())
+    }
+
+    pub(crate) fn logs(&self) -> impl Iterator<Item = &Log> {
+        [&*self.log, &*self.memory_log].into_iter()
     }
 
     /// Whether it can store anything.
     pub fn has_disk(&self) -> bool {
-        self.0.options.disk.is_some()
+        self.log.disk.is_some()
     }
 
     /// Whether it has a directory that it may have to do without.
     pub fn is_on_demand(&self) -> bool {
-        self.0.options.on_demand
+        self.on_demand
     }
 
     /// Makes a named subscriber, with no subscriptions yet.
@@ -144,52 +190,48 @@ impl Store {
         if profile.stored && !self.has_disk() {
             return Err(CreateError::NoDisk);
         }
-        let queue = fastrand::u64(..);
-        let named = Named::new(&self.0, queue, profile, memo);
-        let mut subscribers = self.0.subscribers.write();
-        let refusal = match subscribers.find(&named.profile().kind, &named.profile().name) {
+        let id = self.log.catalog.lock().new_id();
+        let named = Named::new(&self.log, id, profile, memo);
+        let mut consumers = self.log.consumers.write();
+        let refusal = match consumers.find(&named.profile().kind, &named.profile().name) {
             Some(_) => CreateError::Exists,
-            None if subscribers.subscribers.len() >= self.0.options.named_max => CreateError::TooMany,
+            None if consumers.len() >= self.named_max => CreateError::TooMany,
             None => {
-                subscribers.add(queue, &named);
+                consumers.add(&named);
                 // Nobody may find it, and write a note of it, before it has its first.
-                named.save(&self.0);
+                named.save(&self.log);
                 return Ok(named);
             }
         };
-        drop(subscribers);
+        drop(consumers);
         named.subscriber().close(DropReason::Disconnected);
         Err(refusal)
     }
 
     /// The subscriber of this kind and name.
     pub fn find(&self, kind: &str, name: &str) -> Option<Named> {
-        self.0.subscribers.read().find(kind, name).cloned()
+        self.log.consumers.read().find(kind, name).cloned()
     }
 
     /// All the subscribers of one kind, by name.
     pub fn all(&self, kind: &str) -> Vec<Named> {
-        self.0.subscribers.read().named.get(kind).into_iter().flat_map(BTreeMap::values).cloned().collect()
+        self.log.consumers.read().of_kind(kind).cloned().collect()
     }
 
     /// Ends once the changes so far to `named`, acknowledgements included, are on disk.
     pub fn sync(&self, named: &Named) -> Commit {
-        if named.profile().stored { self.0.sync() } else { Commit::ended(Ok(())) }
+        if named.profile().stored { self.log.sync() } else { Commit::ended(Ok(())) }
     }
 
     /// The bytes of the log.
     pub fn disk_bytes(&self) -> u64 {
-        self.0.catalog.lock().disk_bytes()
+        self.log.catalog.lock().disk_bytes()
     }
 
     /// Writes what is unwritten, and ends the threads. It blocks meanwhile.
     pub fn close(&self) {
-        self.0.reader.stop();
-        self.0.writer.stop();
-        let subscribers = std::mem::take(&mut *self.0.subscribers.write());
-        subscribers.subscribers.values().for_each(Subscriber::finish);
-        if let Some(disk) = &self.0.options.disk {
-            disk.release();
+        for log in self.logs() {
+            log.close();
         }
     }
 }

@@ -66,8 +66,7 @@ impl Batch {
     #[inline]
     pub fn push(&mut self, event: Event<'_>) -> Result<(), EventError> {
         let last = self.records.last();
-        let weight_through =
-            last.map_or(0, |last| last.weight_through as usize) + content_len(&event) + size_of::<Record>();
+        let weight_through = last.map_or(0, |last| last.weight_through as usize) + event.weight();
         if weight_through > Self::BYTES_MAX {
             return Err(EventError::TooLarge);
         }
@@ -187,6 +186,14 @@ impl Batch {
     #[inline]
     fn subject_of(&self, record: &Record) -> &[u8] {
         &self.bytes[record.subject_start as usize..][..record.subject_len.into()]
+    }
+}
+
+impl Event<'_> {
+    /// What it counts for against a limit in bytes: its parts, and a small overhead.
+    #[inline]
+    pub fn weight(&self) -> usize {
+        content_len(self) + size_of::<Record>()
     }
 }
 

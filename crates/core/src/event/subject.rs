@@ -68,6 +68,29 @@ impl Pattern {
         Ok(Self(text.into()))
     }
 
+    /// The pattern `>`, which matches every subject.
+    pub fn all() -> Self {
+        Self(Box::new(*b">"))
+    }
+
+    /// What every subject that it matches starts with: all that is before its first wildcard.
+    pub fn literal_prefix(&self) -> &[u8] {
+        let literal = tokens(&self.0).take_while(|token| !matches!(*token, b"*" | b">"));
+        &self.0[..literal.map(|token| token.len() + 1).sum::<usize>().min(self.0.len())]
+    }
+
+    /// Whether some subject matches both.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let (mut own, mut others) = (tokens(&self.0), tokens(&other.0));
+        loop {
+            match (own.next(), others.next()) {
+                (None, None) | (Some(b">"), Some(_)) | (Some(_), Some(b">")) => return true,
+                (Some(a), Some(b)) if a == b || a == b"*" || b == b"*" => {}
+                _ => return false,
+            }
+        }
+    }
+
     /// The pattern as written.
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
@@ -139,6 +162,12 @@ pub fn escape(name: &str) -> String {
 #[inline]
 pub fn is_brokers_own(subject: &[u8]) -> bool {
     subject.starts_with(b"$BW.")
+}
+
+/// Whether a subject or a pattern is an inbox or the broker's own. Those carry answers, and no stream stores them.
+#[inline]
+pub fn is_private(subject: &[u8]) -> bool {
+    is_brokers_own(subject) || subject.starts_with(INBOX_PREFIX)
 }
 
 /// Whether any of its tokens is a wildcard.

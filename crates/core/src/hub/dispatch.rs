@@ -103,9 +103,9 @@ impl Hub {
     }
 
     /// Routes `batch` to stored queues alone, ahead of its turn with the others.
-    pub(crate) fn route_to_stored(&self, batch: &Batch, channel: &Channel) -> Option<Storing> {
+    pub(crate) fn route_to_stored(&self, batch: &Batch, channel: &Channel) -> Vec<Storing> {
         if self.0.router.read().stored_members == 0 {
-            return None;
+            return Vec::new();
         }
         let expanded = self
             .routes()
@@ -136,8 +136,8 @@ impl Hub {
             subscriber.count_withheld(reason, runs.iter().map(Run::len).sum());
             self.report_drops(&subscriber.options().name, reason, "", &runs);
         }
-        if let (Some(storing), Some(error)) = (&routed.storing, routed.unstorable) {
-            storing.append.fail(error);
+        for (append, error) in routed.unstorable.drain(..) {
+            append.fail(error);
         }
         routed
     }

@@ -1,21 +1,25 @@
 //! The events of one block that stored queues want, each listed once with all who want it.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+
+use smallvec::SmallVec;
 
 use super::terms::lane_of;
-use super::{Admitted, Commit, StorageError};
+use super::{Admitted, Backing, Commit, Numbered, Receipt, Storage, StorageError};
 use crate::queue::block::{Block, Run, Span};
 use crate::routing::fan_out::Routed;
 use crate::{DropReason, Event, Load, Status, Subscriber};
 
-/// One stored queue's subscription.
+/// A subscription of a stored queue or of a stream.
 #[derive(Clone)]
 pub struct Recipient {
     /// The storage's id for the queue.
     pub queue: u64,
     /// The subscription.
     pub tag: u32,
+    /// Whether it is a stream's input.
+    pub is_stream: bool,
     subscriber: Subscriber,
 }
 
@@ -32,6 +36,7 @@ pub struct Append {
     recipients: Vec<Recipient>,
     /// Events that were wanted, and are stored for nobody because the disk is short.
     refused: Vec<Range<u32>>,
+    numbered: OnceLock<Vec<Numbered>>,
 }
 
 struct Part {
@@ -51,6 +56,11 @@ pub struct Stretch<'a> {
 }
 
 impl<'a> Stretch<'a> {
+    /// Its events' places in the append, as [`Numbered`] has them.
+    pub fn range(&self) -> Range<u32> {
+        self.events.clone()
+    }
+
     /// Each event, with what it counts for against a queue's limit.
     pub fn events(&self) -> impl Iterator<Item = (Event<'a>, usize)> + use<'a> {
         let block = self.block;
@@ -72,6 +82,22 @@ impl Append {
     /// The events that were wanted, and are stored for nobody because the disk is short.
     pub fn refused(&self) -> impl Iterator<Item = Event<'_>> {
         self.refused.iter().cloned().flatten().map(|index| self.block.get(index))
+    }
+
+    /// For the storage: says what streams made of its events, before it ends the commit.
+    pub fn set_receipts(&self, numbered: Vec<Numbered>) {
+        let _ = self.numbered.set(numbered);
+    }
+
+    /// Once its commit has succeeded, a receipt for each event that a stream wanted.
+    pub fn receipts(&self) -> impl Iterator<Item = Receipt<'_>> {
+        self.numbered.get().into_iter().flatten().flat_map(move |Numbered { events, stream, first }| {
+            (0..).zip(events.clone()).map(move |(later, index)| Receipt {
+                event: self.block.get(index),
+                stream,
+                number: first.map(|first| first + later),
+            })
+        })
     }
 
     /// What it holds in memory.
@@ -105,21 +131,46 @@ pub struct Storing {
     pub refusal: Option<StorageError>,
 }
 
-/// The matches of stored queues, as routing finds them.
+/// The matches of stored queues and streams, as routing finds them.
 #[derive(Default)]
-pub(crate) struct Draft {
+pub(crate) struct Draft(SmallVec<[Matches; 1]>);
+
+/// Those of one storage.
+struct Matches {
+    storage: Arc<dyn Storage>,
     stretches: Vec<Part>,
     recipients: Vec<Recipient>,
 }
 
 impl Draft {
     /// Ranges come in order, and each comes with all its recipients before the next.
-    pub(crate) fn add(&mut self, subscriber: &Subscriber, queue: u64, tag: u32, events: Range<u32>) {
+    pub(crate) fn add(&mut self, subscriber: &Subscriber, tag: u32, events: Range<u32>) {
+        let Some(handle) = subscriber.handle() else { return };
+        let is_stream = handle.backing == Backing::Stream;
+        let known = self.0.iter().position(|matches| Arc::ptr_eq(&matches.storage, &handle.storage));
+        let place = known.unwrap_or_else(|| {
+            self.0.push(Matches { storage: handle.storage.clone(), stretches: Vec::new(), recipients: Vec::new() });
+            self.0.len() - 1
+        });
+        self.0[place].add(Recipient { queue: handle.queue, tag, is_stream, subscriber: subscriber.clone() }, events);
+    }
+
+    /// Queues the matches, within each recipient's limit, and hands them to their storages.
+    pub(crate) fn submit(self, block: &Arc<Block>, routed: &mut Routed) {
+        for matches in self.0 {
+            let storing = matches.submit(block, routed);
+            routed.storing.extend(storing);
+        }
+    }
+}
+
+impl Matches {
+    fn add(&mut self, recipient: Recipient, events: Range<u32>) {
         if self.stretches.last().is_none_or(|last| last.events != events) {
             self.join_last();
             self.stretches.push(Part { events, lane: 0, recipients: self.recipients.len()..self.recipients.len() });
         }
-        self.recipients.push(Recipient { queue, tag, subscriber: subscriber.clone() });
+        self.recipients.push(recipient);
         if let Some(last) = self.stretches.iter_mut().next_back() {
             last.recipients.end += 1;
         }
@@ -136,12 +187,10 @@ impl Draft {
         }
     }
 
-    /// Queues the matches, within each recipient's limit, and hands them to the storage.
-    pub(crate) fn submit(mut self, block: &Arc<Block>, routed: &mut Routed) -> Option<Storing> {
-        let storage = self.recipients.first()?.subscriber.handle()?.storage.clone();
+    fn submit(mut self, block: &Arc<Block>, routed: &mut Routed) -> Option<Storing> {
         self.join_last();
-        let (stretches, recipients, refused) = Default::default();
-        let mut made = Append { block: block.clone(), stretches, recipients, refused };
+        let ((stretches, recipients, refused, numbered), storage) = (Default::default(), self.storage);
+        let mut made = Append { block: block.clone(), stretches, recipients, refused, numbered };
         let (mut ends, mut free) = (Vec::new(), storage.free_space());
         for Part { events, recipients, .. } in self.stretches {
             let recipients = &mut self.recipients[recipients];
@@ -186,7 +235,7 @@ impl Draft {
             return refusal.map(|_| Storing { commit: Commit::ended(Ok(())), append: made, refusal });
         }
         let commit = storage.append(&made).unwrap_or_else(|error| {
-            routed.unstorable = Some(error);
+            routed.unstorable.push((made.clone(), error));
             Commit::ended(Err(error))
         });
         Some(Storing { commit, append: made, refusal })

@@ -7,6 +7,7 @@
 mod append;
 mod commit;
 mod consumer;
+mod receipt;
 mod receiving;
 mod storage;
 mod stored;
@@ -16,6 +17,7 @@ pub use append::{Append, Recipient, Storing, Stretch};
 pub(crate) use append::{Draft, by_lane};
 pub use commit::{Commit, StorageError};
 pub(crate) use consumer::{Attempts, Consumer};
+pub use receipt::{Conflict, Numbered, Receipt};
 pub use receiving::{Ack, Window};
 pub use storage::{Backing, Fetched, FreeSpace, Piece, Storage, StorageHandle};
 use stored::Admitted;

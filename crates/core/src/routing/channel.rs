@@ -11,8 +11,7 @@ use parking_lot::Mutex;
 use crate::queue::block::{Block, Run};
 use crate::routing::fan_out::{Audience, Routed, Source};
 use crate::{
-    Batch, Commit, DropCounts, DropReason, Event, Hub, Identity, Load, Overflow, QueueLimits, StorageError, Storing,
-    Subscriber,
+    Batch, DropCounts, DropReason, Event, Hub, Identity, Load, Overflow, QueueLimits, StorageError, Storing, Subscriber,
 };
 
 /// The bounded master queue in front of routing. Clones are the same channel.
@@ -206,7 +205,7 @@ impl Channel {
             }
             Ticket { place, storing }
         };
-        Ok(if ticket.place.is_none() && ticket.storing.is_none() {
+        Ok(if ticket.place.is_none() && ticket.storing.is_empty() {
             Admission::Accepted
         } else {
             Admission::Waiting(ticket)
@@ -266,7 +265,7 @@ impl Channel {
         state.holds == 0 || (state.queued + batch.load()).is_within(self.0.limits.capacity(self.0.hub.budget()))
     }
 
-    fn accept(&self, state: &mut State, batch: Batch, audience: Audience) -> Option<Storing> {
+    fn accept(&self, state: &mut State, batch: Batch, audience: Audience) -> Vec<Storing> {
         state.accepted += batch.len() as u64;
         self.0.hub.metrics().count(&batch);
         let block = Block::new(batch, self.0.hub.budget());
@@ -275,10 +274,10 @@ impl Channel {
         }
         state.queued += block.load();
         state.backlog.push_back(block);
-        None
+        Vec::new()
     }
 
-    fn route(&self, state: &mut State, block: &Arc<Block>, audience: Audience) -> Option<Storing> {
+    fn route(&self, state: &mut State, block: &Arc<Block>, audience: Audience) -> Vec<Storing> {
         let copies = self.0.hub.apply_routes(block, Some(self));
         let routed = self.0.hub.route(copies.as_ref().unwrap_or(block), Source::Channel(self, audience));
         let held_by_asker = match &copies {
@@ -333,7 +332,7 @@ fn unanswered_originals<'a>(
 /// A future for a batch's acceptance. It fails if the channel is closed first, or if durable events cannot be stored.
 pub struct Ticket {
     place: Option<(Channel, u64)>,
-    storing: Option<Storing>,
+    storing: Vec<Storing>,
 }
 
 impl Ticket {
@@ -342,19 +341,14 @@ impl Ticket {
         self.place.is_some()
     }
 
-    /// What stores the batch's durable events, if it has any.
-    pub fn commit(&self) -> Option<&Commit> {
-        self.storing.as_ref().map(|storing| &storing.commit)
+    /// The batch's durable events, if it has any: those for the disk, and those for streams in memory.
+    pub fn storing(&self) -> &[Storing] {
+        &self.storing
     }
 
-    /// Why some of its durable events are stored for nobody, if that is known already.
-    pub fn refusal(&self) -> Option<StorageError> {
-        self.storing.as_ref()?.refusal
-    }
-
-    /// Leaves waiting for the disk to the caller.
-    pub fn take_storing(&mut self) -> Option<Storing> {
-        self.storing.take()
+    /// Leaves waiting for those to the caller.
+    pub fn take_storing(&mut self) -> Vec<Storing> {
+        std::mem::take(&mut self.storing)
     }
 }
 
@@ -369,8 +363,9 @@ impl Future for Ticket {
                 return Poll::Pending;
             }
         }
-        let Some(storing) = &mut self.storing else { return Poll::Ready(Ok(())) };
-        ready!(Pin::new(&mut storing.commit).poll(context))?;
-        Poll::Ready(storing.refusal.map_or(Ok(()), |error| Err(error.into())))
+        for storing in &mut self.storing {
+            ready!(Pin::new(&mut storing.commit).poll(context))?;
+        }
+        Poll::Ready(self.storing.iter().find_map(|storing| storing.refusal).map_or(Ok(()), |error| Err(error.into())))
     }
 }

@@ -10,7 +10,7 @@ use crate::named::Draft;
 use crate::queue::block::{Block, Run, Span};
 use crate::routing::table::{Entry, Router};
 use crate::routing::trie::Found;
-use crate::{Channel, DropReason, Hub, StorageError, Storing, Subscriber};
+use crate::{Append, Backing, Channel, DropReason, Hub, StorageError, Storing, Subscriber, subject};
 
 /// Scratch space kept for each subscriber slot, in spans.
 const SPANS_KEPT_MAX: usize = 256;
@@ -53,9 +53,9 @@ pub(crate) struct Routed {
     /// Subscriptions that have reached their count.
     pub(crate) spent: Vec<(Subscriber, u32)>,
     /// What is on its way to disk.
-    pub(crate) storing: Option<Storing>,
-    /// Why the storage refused that at once.
-    pub(crate) unstorable: Option<StorageError>,
+    pub(crate) storing: Vec<Storing>,
+    /// What a storage refused of that at once, and why.
+    pub(crate) unstorable: Vec<(Arc<Append>, StorageError)>,
 }
 
 /// Each subscriber's part of the block being routed.
@@ -93,14 +93,14 @@ pub(crate) fn route(hub: &Hub, router: &Router, block: &Arc<Block>, source: Sour
         shares.by_slot.resize_with(router.members.capacity(), Vec::new);
     }
     let (draft, withheld, routed) = Default::default();
-    let mut divider = Divider { hub, router, block, source, shares, draft, withheld, routed };
+    let mut divider = Divider { hub, router, block, source, is_private: false, shares, draft, withheld, routed };
     divider.divide();
     let Divider { mut shares, draft, withheld, mut routed, .. } = divider;
     for ((slot, reason), runs) in withheld {
         routed.withheld.push((router.members[slot as usize].subscriber.clone(), reason, runs));
     }
     if router.stored_members > 0 {
-        routed.storing = draft.submit(block, &mut routed);
+        draft.submit(block, &mut routed);
     }
     let channel = match source {
         Source::Channel(channel, _) => Some(channel),
@@ -122,12 +122,12 @@ pub(crate) fn route(hub: &Hub, router: &Router, block: &Arc<Block>, source: Sour
 
 /// Gives all of `block` to one subscriber. It is `None` if that has left.
 pub(crate) fn route_directly(router: &Router, block: &Arc<Block>, subscriber: &Subscriber, tag: u32) -> Option<Routed> {
-    let member = router.members.get(subscriber.slot()).filter(|member| member.subscriber == *subscriber)?;
+    let member = router.member(subscriber)?;
     let (mut routed, events) = (Routed::default(), 0..block.len() as u32);
-    if let Some(queue) = member.stored {
+    if member.stored.is_some() {
         let mut draft = Draft::default();
-        draft.add(subscriber, queue, tag, events);
-        routed.storing = draft.submit(block, &mut routed);
+        draft.add(subscriber, tag, events);
+        draft.submit(block, &mut routed);
     } else {
         subscriber.offer([Run::of(block.clone(), Span { tag, ..Span::of(events) })].into_iter(), None, &mut routed);
     }
@@ -139,6 +139,8 @@ struct Divider<'a> {
     router: &'a Router,
     block: &'a Arc<Block>,
     source: Source<'a>,
+    /// Whether the events being assigned are on subjects that no stream takes. It is false if nothing is stored.
+    is_private: bool,
     shares: Shares,
     draft: Draft,
     /// By slot and reason.
@@ -156,9 +158,12 @@ impl<'a> Divider<'a> {
             self.router.table.trie.find(subject, next_lists);
             let next_rule = self.hub.queue_rule_for(subject);
             let same = |(list, next): (&&[Entry], &&[Entry])| std::ptr::eq(*list, *next);
-            if rule != next_rule || lists.len() != next_lists.len() || !lists.iter().zip(&*next_lists).all(same) {
+            let is_private = self.router.stored_members > 0 && subject::is_private(subject);
+            if (rule, self.is_private, lists.len()) != (next_rule, is_private, next_lists.len())
+                || !lists.iter().zip(&*next_lists).all(same)
+            {
                 self.assign(lists, start..events.start, rule);
-                (start, rule) = (events.start, next_rule);
+                (start, rule, self.is_private) = (events.start, next_rule, is_private);
                 std::mem::swap(&mut lists, &mut next_lists);
             }
         }
@@ -168,6 +173,7 @@ impl<'a> Divider<'a> {
     fn may_receive(&self, entry: &Entry) -> bool {
         let member = &self.router.members[entry.slot as usize];
         match self.source {
+            _ if self.is_private && member.subscriber.handle().is_some_and(|it| it.backing == Backing::Stream) => false,
             Source::Channel(_, Audience::Stored) if member.stored.is_none() => false,
             Source::Channel(channel, _) => member.deaf_to != Some(channel.id()),
             Source::Broker => self.router.table.link != Some(entry.slot),
@@ -182,7 +188,7 @@ impl<'a> Divider<'a> {
         match (member.stored, self.source) {
             (None, _) => self.shares.add(entry, events, rule),
             (Some(_), Source::Channel(_, Audience::Unstored)) => {}
-            (Some(queue), _) => self.draft.add(&member.subscriber, queue, entry.tag, events),
+            (Some(_), _) => self.draft.add(&member.subscriber, entry.tag, events),
         }
     }
 

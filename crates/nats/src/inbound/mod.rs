@@ -178,12 +178,12 @@ impl Inbound {
                 .warn(format_args!("{name}: ignored a {header} header that is missing or not valid"))
         };
         match self.server.store.publish(&self.channel, &self.identity, batch, misused) {
-            Ok(Published { admission, originals }) => {
+            Ok(Published { admission, originals, .. }) => {
                 for commit in originals {
                     self.confirmations.push(Pending::Originals(commit));
                 }
                 if let Admission::Waiting(mut ticket) = admission {
-                    if let Some(storing) = ticket.take_storing() {
+                    for storing in ticket.take_storing() {
                         self.confirmations.push(Pending::Events(storing));
                     }
                     if ticket.is_in_line() {

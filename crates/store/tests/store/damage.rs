@@ -49,16 +49,23 @@ fn assert_refused(damaged: &BTreeMap<String, Vec<u8>>, message: &str) {
 }
 
 #[test]
-fn a_killed_stores_newest_segment_cannot_be_emptied_unnoticed() {
+fn a_killed_stores_newest_segment_cannot_be_cut_or_emptied_unnoticed() {
     let directory = tempfile::tempdir().unwrap();
     let rig = Rig::open(options(directory.path())).unwrap();
     rig.durable("q", &["a"]);
     rig.publish("a", ["one"]);
-    eventually("the state file vouches for the segment", || {
-        let state = fs::read(directory.path().join("state")).unwrap();
-        let emptied = directory_of(&[("state".into(), state), ("0000000001.log".into(), Vec::new())].into());
-        Rig::open(options(emptied.path())).is_err_and(|error| error.to_string().contains("it has been cut short"))
-    });
+    let big = "x".repeat(20_000);
+    for _ in 0..2 {
+        rig.publish("a", [&big]);
+    }
+    let killed = files(directory.path());
+    let (name, whole) = killed.iter().rfind(|(name, _)| name.ends_with(".events")).unwrap();
+    assert!(whole.len() > 40_000);
+    for length in (0..whole.len()).step_by(2048).chain([1, whole.len() - 1]) {
+        let mut cut = killed.clone();
+        cut.get_mut(name).unwrap().truncate(length);
+        assert_refused(&cut, "it has been cut short");
+    }
 }
 
 #[test]
@@ -66,9 +73,11 @@ fn any_damage_stops_the_start_and_leaves_the_files_alone() {
     let mut random = fastrand::Rng::with_seed(5);
     for sample in samples() {
         assert_eq!(drain(&Rig::open(options(directory_of(&sample).path())).unwrap().find("q")), bodies());
-        for (name, bytes) in sample.iter().filter(|(name, _)| *name != "state.next") {
-            // The last 13 bytes of a log only vouch for what is before them.
-            let written = bytes.iter().rposition(|&byte| byte != 0).unwrap() - 13;
+        for (name, bytes) in sample.iter().filter(|(name, _)| *name == "state" || name.ends_with(".events")) {
+            // The last records of a segment only vouch for what is before them.
+            let written =
+                bytes.iter().rposition(|&byte| byte == b' ').filter(|_| name != "state").unwrap_or(bytes.len() - 1);
+            let written = bytes[..written].windows(2).rposition(|pair| pair == b"  ").unwrap_or(written);
             let with = |change: &dyn Fn(&mut Vec<u8>)| {
                 let mut damaged = sample.clone();
                 change(damaged.get_mut(name).unwrap());
@@ -86,21 +95,35 @@ fn any_damage_stops_the_start_and_leaves_the_files_alone() {
 }
 
 #[test]
+fn an_index_that_is_damaged_or_missing_is_made_again() {
+    let [_, sample] = samples();
+    assert!(sample.keys().filter(|name| name.ends_with(".index")).count() > 1);
+    let spoilers: [fn(&mut Vec<u8>); 3] =
+        [|bytes| bytes[20] ^= 1, Vec::clear, |bytes| *bytes.last_mut().unwrap() = 0x7F];
+    for spoil in spoilers {
+        let mut damaged = sample.clone();
+        damaged.iter_mut().filter(|(name, _)| name.ends_with(".index")).for_each(|(_, bytes)| spoil(bytes));
+        damaged.remove("0000000002.index").unwrap();
+        assert_eq!(drain(&Rig::open(options(directory_of(&damaged).path())).unwrap().find("q")), bodies());
+    }
+}
+
+#[test]
 fn a_newer_format_is_named() {
     let [_, mut sample] = samples();
-    sample.get_mut("state").unwrap()[15] = 2;
-    assert_refused(&sample, "has format version 2, and this release reads version 1");
+    sample.get_mut("state").unwrap()[15] = 3;
+    assert_refused(&sample, "has format version 3, and this release reads up to version 2");
 }
 
 #[test]
 fn accepted_damage_loses_only_what_cannot_be_read_and_counts_it() {
     let [_, mut sample] = samples();
-    sample.get_mut("0000000002.log").unwrap()[15_000] ^= 1;
+    sample.get_mut("0000000002.events").unwrap()[15_000] ^= 1;
     let directory = directory_of(&sample);
     let rig = Rig::open(StoreOptions { accept_damage: true, ..options(directory.path()) }).unwrap();
     let named = rig.find("q");
-    assert_eq!(drain(&named), [&bodies()[..70], &bodies()[90..]].concat());
-    assert_eq!(named.subscriber().stats().dropped.get(DropReason::Damaged), 20);
+    assert_eq!(drain(&named), [&bodies()[..80], &bodies()[90..]].concat());
+    assert_eq!(named.subscriber().stats().dropped.get(DropReason::Damaged), 10);
     drop(rig);
     assert_eq!(drain(&Rig::open(options(directory.path())).unwrap().find("q")), [""; 0]);
 }

@@ -41,7 +41,7 @@ impl Rig {
         Self::limited(disk, StoreOptions::default().disk_limit)
     }
 
-    /// Segments are a sixteenth of the limit.
+    /// Segments are a thirty-second of the limit.
     fn limited(disk: &FaultyDisk, disk_limit: u64) -> Self {
         let disk: Arc<dyn Disk> = Arc::new(disk.clone());
         Self::open(StoreOptions { disk: Some(disk), disk_limit, ..StoreOptions::default() }).unwrap()

@@ -25,7 +25,7 @@ impl Subscriber {
             hub.report_drops(&self.0.options.name, DropReason::Disconnected, "", &[Run::whole(block)]);
             return None;
         };
-        let storing = hub.follow_up(routed).storing?;
+        let storing = hub.follow_up(routed).storing.pop()?;
         Some(storing.refusal.map_or(storing.commit, |error| Commit::ended(Err(error))))
     }
 

@@ -1,4 +1,4 @@
-//! One named subscriber: who it is and what it subscribes to, in memory and as its queue's notes.
+//! One named subscriber: who it is and what it subscribes to, in memory and as notes in the catalog.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -15,11 +15,14 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::shared::Shared;
+use crate::catalog::{Notes, Owner};
+use crate::log::Log;
 
 /// The most subscriptions of one named subscriber, counting ended ones whose events may be queued.
 const INTERESTS_MAX: usize = 16_384;
 const PROFILE_KEY: &[u8] = b"p";
+/// Its queue's limits. Without it, they are the profile's.
+const LIMITS_KEY: &[u8] = b"l";
 const MEMO_KEY: &[u8] = b"m";
 /// Followed by the tag, big-endian.
 const INTEREST_KEY: &[u8] = b"s";
@@ -37,7 +40,7 @@ pub struct Profile {
     pub label: String,
     /// Whose permissions apply to its subscriptions.
     pub identity: Identity,
-    /// Its queue.
+    /// Its queue, until [`Named::set_limits`] changes that.
     pub limits: QueueLimits,
     /// Whether it and its queue are on disk.
     pub stored: bool,
@@ -55,6 +58,14 @@ struct StoredProfile {
     address: Option<IpAddr>,
     events_max: Option<usize>,
     bytes_max: usize,
+}
+
+/// A queue's limits in the format. A named subscriber's never makes publishers wait.
+#[derive(Serialize, Deserialize)]
+struct StoredLimits {
+    events: Option<usize>,
+    bytes: usize,
+    drops_oldest: bool,
 }
 
 impl StoredProfile {
@@ -115,8 +126,8 @@ impl Interest {
 pub struct Named(Arc<Inner>);
 
 struct Inner {
-    store: Weak<Shared>,
-    queue: u64,
+    log: Weak<Log>,
+    id: u64,
     profile: Profile,
     subscriber: Subscriber,
     state: Mutex<State>,
@@ -134,34 +145,39 @@ fn encode(value: &impl Serialize) -> Option<Vec<u8>> {
     postcard::to_allocvec(value).ok()
 }
 
+fn encode_limits(QueueLimits { events, bytes, overflow }: QueueLimits) -> Option<Vec<u8>> {
+    encode(&StoredLimits { events, bytes, drops_oldest: overflow == Overflow::DropOldest })
+}
+
 impl Named {
-    pub(crate) fn new(store: &Arc<Shared>, queue: u64, profile: Profile, memo: Value) -> Self {
+    pub(crate) fn new(log: &Arc<Log>, id: u64, profile: Profile, memo: Value) -> Self {
         let options = SubscriberOptions {
             identity: profile.identity.clone(),
             on_revoked: OnRevoked::Suspend,
             queue: profile.limits,
             outlives_broker: profile.stored,
-            // A notebook has no name.
-            ..SubscriberOptions::of(
-                if profile.name.is_empty() { String::new() } else { profile.kind.clone() },
-                profile.label.as_str(),
-            )
+            ..SubscriberOptions::of(profile.kind.clone(), profile.label.as_str())
         };
         let backing = if profile.stored { Backing::Stored } else { Backing::Memory };
-        let subscriber = store.hub.named_subscriber(options, StorageHandle { storage: store.clone(), queue, backing });
+        let subscriber = log.hub.named_subscriber(options, StorageHandle { storage: log.clone(), queue: id, backing });
         let (interests, ended, tags) = Default::default();
         let state = Mutex::new(State { memo, interests, ended, tags });
-        Self(Arc::new(Inner { store: Arc::downgrade(store), queue, profile, subscriber, state }))
+        Self(Arc::new(Inner { log: Arc::downgrade(log), id, profile, subscriber, state }))
     }
 
     /// Makes the one that `notes` describe, unless they are not valid.
-    pub(crate) fn restore(store: &Arc<Shared>, queue: u64, notes: &BTreeMap<Vec<u8>, Vec<u8>>) -> Option<Self> {
+    pub(crate) fn restore(log: &Arc<Log>, id: u64, notes: &Notes) -> Option<Self> {
         let profile: StoredProfile = postcard::from_bytes(notes.get(PROFILE_KEY)?).ok()?;
         let identity = profile.identity();
         let StoredProfile { kind, name, label, events_max, bytes_max, .. } = profile;
-        let limits = QueueLimits { events: events_max, bytes: bytes_max, overflow: Overflow::Reject };
+        let StoredLimits { events, bytes, drops_oldest } = match notes.get(LIMITS_KEY) {
+            Some(note) => postcard::from_bytes(note).ok()?,
+            None => StoredLimits { events: events_max, bytes: bytes_max, drops_oldest: false },
+        };
+        let limits =
+            QueueLimits { events, bytes, overflow: if drops_oldest { Overflow::DropOldest } else { Overflow::Reject } };
         let memo = Value::from_json(notes.get(MEMO_KEY)?).ok()?;
-        let named = Self::new(store, queue, Profile { kind, name, label, identity, limits, stored: true }, memo);
+        let named = Self::new(log, id, Profile { kind, name, label, identity, limits, stored: true }, memo);
         let mut state = named.0.state.lock();
         for (tag, note) in notes.iter().filter_map(|(key, note)| Some((key.strip_prefix(INTEREST_KEY)?, note))) {
             let tag = u32::from_be_bytes(tag.try_into().ok()?);
@@ -185,17 +201,41 @@ impl Named {
     }
 
     /// Writes a new one's first notes.
-    pub(crate) fn save(&self, store: &Shared) {
+    pub(crate) fn save(&self, log: &Log) {
         let Profile { kind, name, label, identity, limits, stored: true } = self.0.profile.clone() else { return };
         let address = if let Location::Network(address) = identity.location { Some(address) } else { None };
         let user = if identity.is_broker() { Some(String::new()) } else { identity.user.as_deref().map(Into::into) };
         let (events_max, bytes_max) = (limits.events, limits.bytes);
         let profile = encode(&StoredProfile { kind, name, label, user, address, events_max, bytes_max });
         let memo = self.memo().to_string().into();
-        store.change(|catalog| {
-            catalog.note(self.0.queue, PROFILE_KEY.into(), profile, true);
-            catalog.note(self.0.queue, MEMO_KEY.into(), Some(memo), false);
+        log.change(|catalog| {
+            catalog.define(self.owner());
+            catalog.note(self.owner(), PROFILE_KEY.into(), profile);
+            catalog.note(self.owner(), MEMO_KEY.into(), Some(memo));
+            if limits.overflow == Overflow::DropOldest {
+                catalog.note(self.owner(), LIMITS_KEY.into(), encode_limits(limits));
+            }
         });
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    fn owner(&self) -> Owner {
+        Owner::Consumer(self.0.id)
+    }
+
+    /// Its queue's limits now.
+    pub fn limits(&self) -> QueueLimits {
+        self.subscriber().limits()
+    }
+
+    /// Changes its queue's limits.
+    pub fn set_limits(&self, limits: QueueLimits) {
+        let _one_at_a_time = self.0.state.lock();
+        self.write(LIMITS_KEY.into(), encode_limits(limits));
+        self.subscriber().set_limits(limits);
     }
 
     /// What was fixed when it was made.
@@ -236,6 +276,12 @@ impl Named {
     pub fn tag_of(&self, interest: &Interest) -> Option<u32> {
         let state = self.0.state.lock();
         state.tags.get(interest).copied().filter(|tag| !state.ended.contains(tag))
+    }
+
+    /// The tag of its first subscription whose pattern matches `subject`.
+    pub(crate) fn tag_for(&self, subject: &[u8]) -> Option<u32> {
+        let matches = |interest: &Interest| Pattern::new(&interest.pattern).is_ok_and(|it| it.matches(subject));
+        self.interests().into_iter().find(|(_, interest)| matches(interest)).map(|(tag, _)| tag)
     }
 
     /// Adds a subscription, unless it has that very one. Returns its tag.
@@ -281,15 +327,15 @@ impl Named {
 
     /// What [`note`](Self::note) has stored, by key.
     pub fn notes(&self) -> Vec<(Vec<u8>, Vec<u8>)> {
-        let Some(store) = self.0.store.upgrade() else { return Vec::new() };
-        let catalog = store.catalog.lock();
-        let notes = catalog.queues.get(&self.0.queue).into_iter().flat_map(|queue| &queue.notes);
+        let Some(log) = self.0.log.upgrade() else { return Vec::new() };
+        let catalog = log.catalog.lock();
+        let notes = catalog.definitions.get(&self.owner()).into_iter().flatten();
         notes.filter_map(|(key, value)| Some((key.strip_prefix(NOTE_KEY)?.into(), value.clone()))).collect()
     }
 
     fn write(&self, key: Vec<u8>, value: Option<Vec<u8>>) {
-        if let Some(store) = self.0.store.upgrade().filter(|_| self.0.profile.stored) {
-            store.change(|catalog| catalog.note(self.0.queue, key, value, false));
+        if let Some(log) = self.0.log.upgrade().filter(|_| self.0.profile.stored) {
+            log.change(|catalog| catalog.note(self.owner(), key, value));
         }
     }
 }

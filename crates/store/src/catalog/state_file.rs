@@ -1,15 +1,15 @@
 //! The file that holds the catalog as it was at some point of the log.
 //!
 //! ```text
-//! "Bellwire store\n" version:4 checksum:4 length:8 catalog, and perhaps spare room
+//! "Bellwire store\n" version:4 checksum:4 length:8 catalog
 //! ```
 
 use std::io;
 
 use bytes::{Buf, BufMut};
 
+use super::Catalog;
 use crate::disk::Disk;
-use crate::state::catalog::Catalog;
 
 pub(crate) const NAME: &str = "state";
 /// The next state is written here. It has its blocks beforehand, since a full disk is emptied by
@@ -18,12 +18,7 @@ const NEXT_NAME: &str = "state.next";
 const SPARE_BYTES_MIN: u64 = 32 << 10;
 const MAGIC: &[u8] = b"Bellwire store\n";
 const FIELDS_BYTES: usize = 16;
-pub(crate) const VERSION: u32 = 1;
-
-pub(crate) enum Unreadable {
-    Damaged,
-    Version(u32),
-}
+pub(crate) const VERSION: u32 = 2;
 
 pub(crate) fn encode(catalog: &Catalog) -> io::Result<Vec<u8>> {
     let head = [MAGIC, &[0; FIELDS_BYTES]].concat();
@@ -35,15 +30,12 @@ pub(crate) fn encode(catalog: &Catalog) -> io::Result<Vec<u8>> {
     Ok(file)
 }
 
-pub(crate) fn decode(file: &[u8]) -> Result<Catalog, Unreadable> {
-    let mut rest = file.strip_prefix(MAGIC).ok_or(Unreadable::Damaged)?;
-    let mut fields = rest.split_off(..FIELDS_BYTES).ok_or(Unreadable::Damaged)?;
+/// The file's version, and its catalog in that version unless the checksum is wrong.
+pub(crate) fn unwrap(file: &[u8]) -> Option<(u32, Option<&[u8]>)> {
+    let mut rest = file.strip_prefix(MAGIC)?;
+    let mut fields = rest.split_off(..FIELDS_BYTES)?;
     let (version, checksum, length) = (fields.get_u32_le(), fields.get_u32_le(), fields.get_u64_le());
-    if version != VERSION {
-        return Err(Unreadable::Version(version));
-    }
-    let body = rest.get(..length as usize).filter(|body| crc32fast::hash(body) == checksum);
-    body.and_then(|body| postcard::from_bytes(body).ok()).ok_or(Unreadable::Damaged)
+    Some((version, rest.get(..length as usize).filter(|body| crc32fast::hash(body) == checksum)))
 }
 
 /// Replaces the file in one step.

@@ -2,7 +2,7 @@
 
 use bellwire_core::{FreeSpace, StorageError};
 
-use crate::shared::Shared;
+use super::Log;
 
 /// The first warning is at this share of the room, in percent.
 const WARNING_PERCENT: u64 = 80;
@@ -46,12 +46,12 @@ impl Space {
     }
 }
 
-impl Shared {
+impl Log {
     /// Measures the free space, now that the writer is done with `written` of the bytes that were reserved.
     pub(crate) fn measure_space(&self, written: usize) {
         let used = self.catalog.lock().disk_bytes();
-        let below_limit = self.options.disk_limit.saturating_sub(used);
-        let free = match self.options.disk.as_deref().and_then(|disk| disk.available()) {
+        let below_limit = self.limit.saturating_sub(used);
+        let free = match self.disk.as_deref().and_then(|disk| disk.available()) {
             Some(bytes) if bytes < below_limit => FreeSpace { bytes, shortage: StorageError::DiskFull },
             _ => FreeSpace { bytes: below_limit, shortage: StorageError::Limit },
         };
@@ -66,7 +66,8 @@ impl Shared {
     }
 
     fn warn_of_space(&self, percent: u64) {
-        let subscribers: Vec<_> = self.subscribers.read().subscribers.values().cloned().collect();
+        let mut subscribers = self.consumers.read().subscribers();
+        subscribers.extend(self.streams.read().values().filter_map(|stream| stream.input().cloned()));
         let longest = subscribers.iter().max_by_key(|subscriber| subscriber.queued().bytes);
         log::warn!(
             "stored events take {percent}% of the room in {}; the longest backlog, that of {}, is the first to miss new ones",

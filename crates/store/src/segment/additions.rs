@@ -1,0 +1,73 @@
+//! Sums up a segment's new records for the catalog, so that a consumer is dealt with once for many records.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::record::{Audience, Entry, Summary};
+use crate::catalog::Catalog;
+use crate::catalog::track::{Holding, TrackId};
+
+pub(crate) struct Additions {
+    segment: u64,
+    /// All that the segment has so far, by id.
+    audiences: BTreeMap<u32, Arc<Audience>>,
+    /// By audience, as they would be for a consumer with one subscription in it.
+    queued: BTreeMap<u32, Holding>,
+    /// By stream. Each has consecutive numbers.
+    streams: BTreeMap<u64, Vec<Holding>>,
+}
+
+impl Additions {
+    pub(crate) fn new(segment: u64) -> Self {
+        Self { segment, audiences: BTreeMap::new(), queued: BTreeMap::new(), streams: BTreeMap::new() }
+    }
+
+    pub(crate) fn add(&mut self, entry: &Entry) {
+        let &Summary { heading, count, weight, expiry, .. } = match entry {
+            Entry::Events(summary) => summary,
+            Entry::Audience(id, audience) => return drop(self.audiences.insert(*id, audience.clone())),
+        };
+        let (segment, events, bytes, last_time) = (self.segment, count.into(), weight.into(), heading.time);
+        let holding = |numbers: Range<u64>, expiry| Holding { segment, numbers, events, bytes, last_time, expiry };
+        if let Some(queued) = heading.queued {
+            let new = holding(queued.numbers(count), expiry);
+            self.queued.entry(queued.audience).and_modify(|all| all.join(&new)).or_insert(new);
+        }
+        if let Some(stream) = heading.stream {
+            let (all, new) = (self.streams.entry(stream.id).or_default(), holding(stream.numbers(count), None));
+            match all.last_mut() {
+                Some(last) if last.numbers.end == new.numbers.start => last.join(&new),
+                _ => all.push(new),
+            }
+        }
+    }
+
+    /// Moves what has been added to `catalog`. Returns the consumers' tracks that have grown, each with its new end.
+    pub(crate) fn apply(&mut self, catalog: &mut Catalog) -> Vec<(TrackId, u64)> {
+        let (mut grown, mut held) = (Vec::new(), 0);
+        for (id, each) in std::mem::take(&mut self.queued) {
+            let Some(audience) = self.audiences.get(&id) else { continue };
+            catalog.lane_ends.insert(audience.lane, catalog.lane_end(audience.lane).max(each.numbers.end));
+            for members in audience.consumers() {
+                let (track, copies) =
+                    (TrackId { owner: members[0].consumer, lane: audience.lane }, members.len() as u64);
+                let new = Holding { events: each.events * copies, bytes: each.bytes * copies, ..each.clone() };
+                held += new.bytes;
+                catalog.add_to_consumer(track, new);
+                grown.push((track, each.numbers.end));
+            }
+        }
+        for (stream, holdings) in std::mem::take(&mut self.streams) {
+            for new in holdings {
+                held += new.bytes;
+                catalog.add_to_stream(stream, new);
+            }
+        }
+        catalog.segments.entry(self.segment).or_default().held += held;
+        // A consumer may be in several audiences, and its last end is the one that counts.
+        grown.sort_by_key(|&(track, end)| (track, std::cmp::Reverse(end)));
+        grown.dedup_by_key(|(track, _)| *track);
+        grown
+    }
+}
