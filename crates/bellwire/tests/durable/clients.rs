@@ -208,7 +208,8 @@ fn the_command_goes_on_where_it_stopped_in_the_users_state_directory() {
     drop(server);
     let server = start();
     assert_eq!(
-        run(&server, "sub a.> --durable mine --count 2"),
+        // The first run was sent more than it printed.
+        run(&server, "sub a.> --durable mine --count 2").replace(r#""headers":{"Bellwire-Redelivered":"1"},"#, ""),
         "{\"subject\":\"a.b\",\"body\":2}\n{\"subject\":\"a.b\",\"body\":3}\n"
     );
     assert!(run(&server, "durable list").starts_with(r#"{"name":"mine","storage":"disk","#));

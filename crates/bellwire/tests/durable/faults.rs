@@ -160,12 +160,12 @@ fn a_second_broker_and_a_damaged_store_do_not_start() {
     assert!(refusal().ends_with("another broker is using it"));
     server.process.signal(Signal::TERM);
     assert!({ server.process }.wait().success());
-    let log = directory.path().join("0000000001.log");
+    let log = directory.path().join("0000000001.events");
     let mut bytes = std::fs::read(&log).unwrap();
     let place = bytes.windows(8).position(|window| window == b"precious").unwrap();
     bytes[place] = b'P';
     std::fs::write(&log, bytes).unwrap();
-    assert!(refusal().contains("0000000001.log is damaged"));
+    assert!(refusal().contains("0000000001.events is damaged"));
     let server = Server::of(Process::start(Server::command(directory.path()).arg("--accept-damage")));
     let client = server.client();
     client.attach_durable("q").unwrap();
