@@ -3,10 +3,13 @@
 mod callbacks;
 mod crashes;
 mod damage;
+mod dead_letters;
 mod faulty_disk;
+mod migration;
 mod queues;
 mod sharing;
 mod space;
+mod streams;
 
 use std::future::poll_fn;
 use std::sync::Arc;
