@@ -34,7 +34,7 @@ impl XmlBlasterService {
         if let Some(path) = &options.htpasswd {
             htpasswd::check(path)?;
         }
-        let mut service = Self { engine: Engine::start(runtime, store, options), listening: Vec::new(), ior: None };
+        let mut service = Self { engine: Engine::start(runtime, store, options)?, listening: Vec::new(), ior: None };
         for (wire, address, listener) in listeners {
             let (engine, ior, port) = (service.engine.clone(), service.ior.clone(), address.port);
             let acceptor = match wire {

@@ -42,13 +42,17 @@ impl Server {
         Self::start_with(bellwire(), fixture, "")
     }
 
-    fn start_with(mut program: Command, fixture: &Fixture, settings: &str) -> Self {
+    fn start_with(program: Command, fixture: &Fixture, settings: &str) -> Self {
+        let process = Self::launch(program, fixture, settings);
+        process.stderr.find("ready");
+        Self(process)
+    }
+
+    fn launch(mut program: Command, fixture: &Fixture, settings: &str) -> Process {
         let file = fixture.data().with_file_name("bellwire.toml");
         std::fs::write(&file, format!("{settings}\n{}", webhooks::settings())).unwrap();
         program.args(["serve", "--corba", CORBA, "--nats", NATS, "--xmlblaster", XMLBLASTER]);
-        let process = Process::start(program.arg("--config").arg(file).arg("--data-dir").arg(fixture.data()));
-        process.stderr.find("ready");
-        Self(process)
+        Process::start(program.arg("--config").arg(file).arg("--data-dir").arg(fixture.data()))
     }
 
     fn stop(mut self, signal: Signal) {
@@ -123,6 +127,22 @@ fn format_1_keeps_its_backlog_through_a_first_run_that_is_killed() {
 #[test]
 fn format_1_keeps_its_backlog_through_a_first_run_that_is_stopped() {
     opens_whole("format-1/killed", &[Signal::TERM, Signal::KILL]);
+}
+
+#[test]
+fn format_1_opens_after_kills_during_its_first_starts() {
+    in_own_network(|| {
+        let fixture = Fixture::unpack("format-1/killed");
+        // Each start gets a little further than the one before.
+        for step in 0..40 {
+            let _process = Server::launch(bellwire(), &fixture, "");
+            std::thread::sleep(Duration::from_millis(2) * step);
+        }
+        let receivers = Receivers::listen();
+        let _server = Server::start(&fixture);
+        check_backlog(&fixture, &receivers);
+        check_live(&fixture, &receivers, 1);
+    });
 }
 
 #[test]

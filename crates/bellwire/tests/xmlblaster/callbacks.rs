@@ -150,12 +150,12 @@ fn a_session_that_replaces_another_of_its_name_has_its_own_choice_of_dead_messag
 }
 
 #[test]
-fn the_latest_login_decides_whether_an_overflow_makes_dead_messages() {
+fn the_latest_login_decides_the_queues_size_and_whether_an_overflow_makes_dead_messages() {
     let broker = start();
     let (mut dead, mut publisher) = (dead_messages(&broker), login(&broker, "publisher", ""));
-    let queue = |choice| format!("<queue maxEntries='1' onOverflow='{choice}'>{PATIENT}</queue>");
-    let _first = subscriber(&broker, "joe/1", &queue("discard"), "t");
-    let _second = login(&broker, "joe/1", &queue("deadMessage"));
+    let queue = |size, choice| format!("<queue maxEntries='{size}' onOverflow='{choice}'>{PATIENT}</queue>");
+    let _first = subscriber(&broker, "joe/1", &queue(9, "discard"), "t");
+    let _second = login(&broker, "joe/1", &queue(1, "deadMessage"));
     publisher.publish_all("t", &["queued", "dead"]);
     assert_eq!(dead.update().content, "dead");
 }

@@ -10,6 +10,7 @@ mod messages;
 mod peers;
 mod sessions;
 mod spread;
+mod storage;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -42,7 +42,11 @@ impl Backlogs {
         consumers: &Consumers,
         session: &Consumer,
     ) -> Result<Consumer, CreateError> {
-        let profile = Profile { name: format!("{}#{target}", session.profile().name), ..session.profile().clone() };
+        let profile = Profile {
+            name: format!("{}#{target}", session.profile().name),
+            limits: session.limits(),
+            ..session.profile().clone()
+        };
         let backlog = consumers.create(profile, Value::Null)?;
         self.insert(target, backlog.clone());
         Ok(backlog)

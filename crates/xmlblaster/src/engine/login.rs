@@ -153,6 +153,7 @@ impl Engine {
             session.replace_secret(secret);
         }
         self.receivers.lock().update(&session.consumer.profile().label, Receiver::new(&session.name, &login.qos));
+        session.set_limits(login.qos.queue);
         session.resume(login);
         self.recheck_subscriptions(state, session);
         Ok(())
@@ -233,11 +234,9 @@ impl Engine {
         self.receivers.lock().end(&session.consumer.profile().label, state.dead_letter_subscriber.is_some());
     }
 
-    /// Takes up the topics, messages and sessions that were stored.
-    pub(super) fn restore(self: &Arc<Self>) {
+    /// Takes up the sessions that were stored.
+    pub(super) fn restore_sessions(self: &Arc<Self>) {
         let state = &mut *self.state.lock();
-        state.topics.restore();
-        state.waiting.restore(&mut state.topics);
         let entries = self.password_entries();
         let (mut sessions, mut backlogs) = (Vec::new(), HashMap::<String, Vec<_>>::default());
         for consumer in self.consumers.all() {

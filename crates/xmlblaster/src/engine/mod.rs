@@ -11,17 +11,20 @@ mod dead;
 mod delivery;
 mod foreign;
 mod login;
-mod notebook;
+mod owned;
 mod publish;
 mod query;
 mod receive;
 mod receivers;
 mod session;
 mod spread;
+mod storage;
 mod subscribe;
 mod topics;
+mod upgrade;
 mod waiting;
 
+use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -41,8 +44,8 @@ use crate::error::{Error, Result, code};
 use crate::key::Subject;
 use crate::message::now_nanos;
 use crate::{Unit, XmlBlasterOptions, qos};
-use notebook::Notebook;
 use receivers::Receivers;
+use storage::Storage;
 use topics::Topics;
 use waiting::Waiting;
 
@@ -139,14 +142,33 @@ fn bare(qos: impl Into<std::borrow::Cow<'static, str>>) -> Unit<'static> {
     Unit { qos: qos.into(), ..Unit::default() }
 }
 
+/// Takes up the stored topics, their histories, and the messages that wait for a login.
+fn restore_messages(store: &Store, options: &XmlBlasterOptions) -> io::Result<(Topics, Waiting)> {
+    let storage = Storage::open(store);
+    let unreadable =
+        |error: io::Error| io::Error::new(error.kind(), format!("cannot read xmlBlaster's stored messages: {error}"));
+    let mut messages = storage.read_messages().map_err(unreadable)?;
+    messages.extend(upgrade::move_notes_to_archive(&storage, &messages));
+    messages.sort_by_key(|stored| stored.key);
+    let (mut topics, mut waiting) = (Topics::restore(options, storage), Waiting::default());
+    for mut stored in messages {
+        match stored.receiver.take() {
+            Some(receiver) => waiting.restore(receiver, stored, &mut topics),
+            None => topics.restore_message(stored),
+        }
+    }
+    Ok((topics, waiting))
+}
+
 impl Engine {
-    pub(crate) fn start(runtime: &Runtime, store: &Store, options: XmlBlasterOptions) -> Arc<Self> {
+    pub(crate) fn start(runtime: &Runtime, store: &Store, options: XmlBlasterOptions) -> io::Result<Arc<Self>> {
+        let (topics, waiting) = restore_messages(store, &options)?;
         let state = State {
             sessions: HashMap::default(),
             users: HashMap::default(),
             numbers_used: 0,
-            topics: Topics::new(&options, Notebook::open(store)),
-            waiting: Waiting::default(),
+            topics,
+            waiting,
             dead_letter_subscriber: None,
             tidy_at: None,
             closed: false,
@@ -165,7 +187,7 @@ impl Engine {
             receivers: Mutex::default(),
             access_watch: OnceLock::new(),
         });
-        engine.restore();
+        engine.restore_sessions();
         let watcher = Arc::downgrade(&engine);
         engine.access_watch.get_or_init(|| {
             runtime.access().watch(move |_| {
@@ -185,7 +207,7 @@ impl Engine {
                 tokio::time::sleep(TIDY_INTERVAL).await;
             }
         });
-        engine
+        Ok(engine)
     }
 
     /// The time in nanoseconds since the Unix epoch. No two messages get the same.

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use bellwire_core::{Action, Admission, Batch, Channel, Event, Identity};
 
-use super::notebook::Owned;
+use super::owned::Owned;
+use super::storage::MessageKey;
 use super::{Call, Engine, Login, Method, Session, State, Wait, Waits, admin, bare};
 use crate::Unit;
 use crate::error::{Error, Result, code};
@@ -99,11 +100,16 @@ impl Call<'_> {
         if is_for_topic && engine.admit(state, &subject, key, &event, &qos, time, self.waits)? {
             outgoing.batch.push(event).map_err(|error| Error::new(code::EXHAUSTED, error))?;
         }
-        for ((destination, sessions), place) in qos.destinations.iter().zip(receivers).zip(1..) {
-            if sessions.is_empty()
-                && state.waiting.add(&destination.name, event, (time, place), qos.persistent, &mut state.topics)?
-            {
-                self.waits.for_disk([state.topics.notebook.sync()]);
+        for ((destination, sessions), number) in qos.destinations.iter().zip(receivers).zip(1..) {
+            if sessions.is_empty() {
+                let key = MessageKey { time, destination: number };
+                self.waits.for_disk(state.waiting.add(
+                    &destination.name,
+                    event,
+                    key,
+                    qos.persistent,
+                    &mut state.topics,
+                )?);
             }
             for session in &sessions {
                 self.waits.for_disk(session.subscriber().send(0, Owned::new(event).into_batch()));
@@ -166,13 +172,13 @@ impl Engine {
             Some(_) => {}
         }
         let is_kept = !qos.administrative && qos.destinations.is_empty() && qos.life != Some(Duration::ZERO);
-        let mut wrote = topics.configure(
-            subject,
-            qos.topic.filter(|_| qos.administrative),
-            qos.persistent && (is_kept || qos.administrative),
-        );
-        wrote |= is_kept && topics.record(subject, *event, time, qos.life, qos.persistent)?;
-        waits.for_disk(wrote.then(|| topics.notebook.sync()));
+        let new_qos = qos.topic.filter(|_| qos.administrative);
+        if topics.configure(subject, new_qos, qos.persistent && (is_kept || qos.administrative)) {
+            waits.for_disk([topics.storage.sync()]);
+        }
+        if is_kept {
+            waits.for_disk(topics.record(subject, *event, time, qos.life, qos.persistent)?);
+        }
         let pause = topics.tidy_within.take();
         self.tidy_within(state, pause);
         Ok(!qos.administrative)

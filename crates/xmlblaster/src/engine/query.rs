@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bellwire_core::{Action, Event};
 
-use super::notebook::Owned;
+use super::owned::Owned;
 use super::receive::Reception;
 use super::subscribe::Subscription;
 use super::topics::Kept;
@@ -92,7 +92,9 @@ impl Call<'_> {
             }
             let (oid, (wrote, subscriptions)) =
                 (oid_of(subject.as_bytes()).unwrap_or_default(), state.topics.remove(&subject));
-            self.waits.for_disk(wrote.then(|| state.topics.notebook.sync()));
+            if wrote {
+                self.waits.for_disk([state.topics.storage.sync()]);
+            }
             for (subscription, session) in
                 subscriptions.iter().filter_map(|subscription| Some((subscription, subscription.session.upgrade()?)))
             {

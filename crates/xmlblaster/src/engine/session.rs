@@ -82,6 +82,14 @@ impl Session {
         self.subscriber().queued().events + backlogs.queued_events()
     }
 
+    pub(super) fn set_limits(&self, limits: QueueLimits) {
+        let backlogs = self.backlogs.lock();
+        self.consumer.set_limits(limits);
+        for (_, backlog) in backlogs.all() {
+            backlog.set_limits(limits);
+        }
+    }
+
     pub(super) fn identity(&self) -> &Identity {
         &self.consumer.profile().identity
     }

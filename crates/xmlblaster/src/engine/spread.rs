@@ -14,7 +14,7 @@ use bellwire_net::consumers::Consumer;
 
 use super::Waits;
 use super::delivery::{Dispatcher, Target};
-use super::notebook::Owned;
+use super::owned::Owned;
 
 /// What has become of one parcel at the targets.
 #[derive(Default)]

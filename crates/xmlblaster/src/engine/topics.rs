@@ -7,11 +7,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bellwire_core::Event;
+use bellwire_core::{Commit, Event};
 use foldhash::{HashMap, HashSet};
 use tokio::sync::Notify;
 
-use super::notebook::{Message, Note, Notebook, Owned};
+use super::owned::Owned;
+use super::storage::{MessageKey, Place, Storage, StoredMessage, TopicDefinition};
 use super::subscribe::Subscription;
 use crate::XmlBlasterOptions;
 use crate::error::{Error, Result, code};
@@ -39,7 +40,7 @@ pub(super) struct Topics {
     unsteady: HashSet<Subject>,
     /// How soon the latest of those needs looking at.
     pub(super) tidy_within: Option<Duration>,
-    pub(super) notebook: Notebook,
+    pub(super) storage: Storage,
     pub(super) memory: Memory,
     topics_max: usize,
 }
@@ -69,14 +70,24 @@ pub(super) struct Kept {
     pub(super) message: Owned,
     pub(super) time: u64,
     life: Option<Duration>,
-    stored: bool,
+    place: Option<Place>,
 }
 
 impl Memory {
-    pub(super) fn take(&mut self, bytes: usize) -> Result<()> {
-        if self.used + bytes > self.limit {
+    fn has_room(&self, bytes: usize) -> bool {
+        self.used + bytes <= self.limit
+    }
+
+    /// Fails unless `bytes` would fit once `freed` had been given back.
+    pub(super) fn check_room(&self, bytes: usize, freed: usize) -> Result<()> {
+        if self.used - freed + bytes > self.limit {
             return Err(Error::new(code::EXHAUSTED, "the broker's memory for topics and subscriptions is used up"));
         }
+        Ok(())
+    }
+
+    fn take(&mut self, bytes: usize) -> Result<()> {
+        self.check_room(bytes, 0)?;
         self.used += bytes;
         Ok(())
     }
@@ -88,10 +99,10 @@ pub(super) fn life_left(time: u64, life: Option<Duration>) -> Option<Duration> {
 }
 
 impl Kept {
-    fn release(self, memory: &mut Memory, notebook: &mut Notebook) {
+    fn release(self, memory: &mut Memory, storage: &Storage) {
         memory.used -= self.message.bytes();
-        if self.stored {
-            notebook.write((self.time, 0), None);
+        if let Some(place) = self.place {
+            storage.remove_message(place);
         }
     }
 }
@@ -112,19 +123,39 @@ fn link_bytes(subject: &Subject) -> usize {
 }
 
 impl Topics {
-    pub(super) fn new(options: &XmlBlasterOptions, notebook: Notebook) -> Self {
-        let (by_subject, exact, searching, unsteady) = Default::default();
-        let memory = Memory { used: 0, limit: options.topic_bytes_max };
-        Self {
-            by_subject,
-            exact,
-            searching,
-            unsteady,
-            tidy_within: None,
-            notebook,
-            memory,
-            topics_max: options.topics_max,
+    /// Starts with the stored topics. They come back though the limits may have been lowered since.
+    pub(super) fn restore(options: &XmlBlasterOptions, storage: Storage) -> Self {
+        let (by_subject, exact, searching, unsteady, tidy_within) = Default::default();
+        let (memory, topics_max) = (Memory { used: 0, limit: usize::MAX }, usize::MAX);
+        let mut topics = Self { by_subject, exact, searching, unsteady, tidy_within, storage, memory, topics_max };
+        for (time, TopicDefinition { subject, key, qos }) in topics.storage.read_topics() {
+            if let Ok(subject) = Subject::new(subject)
+                && topics.create(&subject, key, qos, time, |_| ()).is_ok()
+                && let Some(topic) = topics.by_subject.get_mut(&subject)
+            {
+                topic.stored = true;
+            }
         }
+        (topics.memory.limit, topics.topics_max) = (options.topic_bytes_max, options.topics_max);
+        topics
+    }
+
+    /// Adds the next stored message to its topic's history.
+    pub(super) fn restore_message(&mut self, StoredMessage { key, message, place, .. }: StoredMessage) {
+        let (subject, life) = (Subject::new(message.event().subject).ok(), Heading::of(&message.event()).life);
+        let Some((topic, subject)) = subject.and_then(|subject| Some((self.by_subject.get_mut(&subject)?, subject)))
+        else {
+            return self.storage.remove_message(place);
+        };
+        self.memory.used += message.bytes();
+        topic.history.push_back(Kept { message, time: key.time, life, place: Some(place) });
+        // A kill can come between storing a message and removing the one that it replaced.
+        if topic.history.len() > topic.qos.history_max
+            && let Some(oldest) = topic.history.pop_front()
+        {
+            oldest.release(&mut self.memory, &self.storage);
+        }
+        self.unsettle(&subject, life);
     }
 
     pub(super) fn get(&self, subject: &Subject) -> Option<&Topic> {
@@ -141,7 +172,7 @@ impl Topics {
         let (taken, left) = std::mem::take(&mut topic.history).into_iter().partition(|kept| times.contains(&kept.time));
         topic.history = left;
         for kept in taken {
-            kept.release(&mut self.memory, &mut self.notebook);
+            kept.release(&mut self.memory, &self.storage);
         }
         let delay = topic.qos.destroy_delay;
         self.unsettle(subject, delay);
@@ -217,21 +248,20 @@ impl Topics {
         let Some(topic) = self.by_subject.get_mut(subject) else { return false };
         let (was_stored, before) = (topic.stored, topic.qos);
         topic.qos = qos.map_or(before, |qos| TopicQos { searchable: before.searchable, ..qos });
-        topic.stored |= persistent && self.notebook.has_disk();
+        topic.stored |= persistent && self.storage.has_disk();
         topic.last_used = Instant::now();
         let (changed, delay) = (topic.qos != before, topic.qos.destroy_delay);
         let writes = topic.stored && (changed || !was_stored);
         if writes {
-            self.notebook.write(
-                (topic.time, 0),
-                Some(&Note::Topic { subject: subject.as_bytes().into(), key: topic.key.clone(), qos: topic.qos }),
-            );
+            let definition =
+                TopicDefinition { subject: subject.as_bytes().into(), key: topic.key.clone(), qos: topic.qos };
+            self.storage.write_topic(topic.time, Some(definition));
         }
         self.unsettle(subject, delay.filter(|_| changed));
         writes
     }
 
-    /// Adds a message to a topic's history, where older ones make room for it. Returns whether it wrote a note.
+    /// Adds a message to a topic's history, where older ones make room for it. Returns what stores it, if anything.
     pub(super) fn record(
         &mut self,
         subject: &Subject,
@@ -239,31 +269,36 @@ impl Topics {
         time: u64,
         life: Option<Duration>,
         persistent: bool,
-    ) -> Result<bool> {
-        let Self { by_subject, memory, notebook, .. } = self;
+    ) -> Result<Option<Commit>> {
+        let Self { by_subject, memory, storage, .. } = self;
         let Some(topic) = by_subject.get_mut(subject).filter(|topic| topic.qos.history_max > 0) else {
-            return Ok(false);
+            return Ok(None);
         };
-        let kept = Kept { message: Owned::new(event), time, life, stored: persistent && notebook.has_disk() };
-        let needed = (memory.used + kept.message.bytes()).saturating_sub(memory.limit);
-        if needed == 0 || topic.history.iter().map(|kept| kept.message.bytes()).sum::<usize>() >= needed {
-            while (topic.history.len() >= topic.qos.history_max || memory.used + kept.message.bytes() > memory.limit)
-                && let Some(oldest) = topic.history.pop_front()
-            {
-                oldest.release(memory, notebook);
-            }
+        let message = Owned::new(event);
+        let bytes = message.bytes();
+        if !memory.has_room(bytes) {
+            let history_bytes = topic.history.iter().map(|kept| kept.message.bytes()).sum();
+            memory.check_room(bytes, history_bytes)?;
         }
-        memory.take(kept.message.bytes())?;
-        let stored = kept.stored;
-        if stored {
-            notebook.write((time, 0), Some(&Note::History(Message::of(&event))));
+        // It is stored before any is removed, so that a full disk leaves the history as it was.
+        let stored = if persistent && storage.has_disk() {
+            Some(storage.add_message(MessageKey::at(time), None, event)?)
+        } else {
+            None
+        };
+        let (place, commit) = stored.unzip();
+        while (topic.history.len() >= topic.qos.history_max || !memory.has_room(bytes))
+            && let Some(oldest) = topic.history.pop_front()
+        {
+            oldest.release(memory, storage);
         }
-        topic.history.push_back(kept);
+        memory.used += bytes;
+        topic.history.push_back(Kept { message, time, life, place });
         if let Some(grown) = topic.grown.take() {
             grown.notify_waiters();
         }
         self.unsettle(subject, life);
-        Ok(stored)
+        Ok(commit)
     }
 
     /// The subjects that `query` means, oldest topic first.
@@ -365,10 +400,10 @@ impl Topics {
             self.unsteady.remove(subject);
             self.memory.used -= topic.bytes(subject) + topic.found_by.len() * link_bytes(subject);
             for kept in topic.history {
-                kept.release(&mut self.memory, &mut self.notebook);
+                kept.release(&mut self.memory, &self.storage);
             }
             if stored {
-                self.notebook.write((topic.time, 0), None);
+                self.storage.write_topic(topic.time, None);
             }
             for (serial, subscription) in topic.found_by {
                 subscription.unlink(subject);
@@ -386,7 +421,7 @@ impl Topics {
             let Some(topic) = self.by_subject.get_mut(&subject) else { continue };
             for kept in std::mem::take(&mut topic.history) {
                 if life_left(kept.time, kept.life) == Some(Duration::ZERO) {
-                    kept.release(&mut self.memory, &mut self.notebook);
+                    kept.release(&mut self.memory, &self.storage);
                     topic.last_used = Instant::now();
                 } else {
                     topic.history.push_back(kept);
@@ -406,41 +441,5 @@ impl Topics {
             }
         }
         self.tidy_within.take()
-    }
-
-    /// What was stored comes back though the limits may have been lowered since.
-    pub(super) fn restore(&mut self) {
-        let limits = (
-            std::mem::replace(&mut self.memory.limit, usize::MAX),
-            std::mem::replace(&mut self.topics_max, usize::MAX),
-        );
-        let (topics, others): (Vec<_>, Vec<_>) =
-            self.notebook.read().partition(|(_, note)| matches!(note, Note::Topic { .. }));
-        for ((time, _), note) in topics.into_iter().chain(others) {
-            match note {
-                Note::Topic { subject, key, qos } => {
-                    let made = Subject::new(subject)
-                        .ok()
-                        .filter(|subject| self.create(subject, key, qos, time, |_| ()).is_ok());
-                    if let Some(topic) = made.and_then(|subject| self.by_subject.get_mut(&subject)) {
-                        topic.stored = true;
-                    }
-                }
-                Note::History(message) => {
-                    let (event, subject) = (message.event(), Subject::new(message.event().subject));
-                    let Some((topic, subject)) =
-                        subject.ok().and_then(|subject| Some((self.by_subject.get_mut(&subject)?, subject)))
-                    else {
-                        continue;
-                    };
-                    let kept = Kept { message: Owned::new(event), time, life: Heading::of(&event).life, stored: true };
-                    self.memory.used += kept.message.bytes();
-                    topic.history.push_back(kept);
-                    self.unsettle(&subject, Heading::of(&event).life);
-                }
-                Note::Waiting { .. } => {}
-            }
-        }
-        (self.memory.limit, self.topics_max) = limits;
     }
 }
