@@ -4,7 +4,9 @@ mod cloudevents;
 mod gate;
 mod metrics;
 mod publish;
+mod replay;
 mod service;
+mod sse;
 mod stream;
 mod webhook;
 

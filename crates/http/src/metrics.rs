@@ -1,11 +1,11 @@
-//! `/metrics`, in Prometheus' text format. The only labels are a protocol and a reason, so clients cannot add series.
+//! `/metrics`, in Prometheus' text format. The only labels are a protocol, a reason and a stream, so clients cannot add series.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use bellwire_core::{DropReason, Status};
 use bellwire_net::{Runtime, listed_subscribers};
-use bellwire_store::Store;
+use bellwire_store::{Store, StreamInfo};
 
 /// Each gauge that is summed over a protocol's subscribers.
 const GAUGES: [(&str, &str); 5] = [
@@ -14,6 +14,15 @@ const GAUGES: [(&str, &str); 5] = [
     ("blocking_subscribers", "Subscribers that are holding up publishers"),
     ("queued_events", "Events in subscribers' queues"),
     ("queued_bytes", "The size of those events"),
+];
+
+type Measure = fn(&StreamInfo) -> u64;
+
+/// Each gauge that a stream has.
+const STREAM_GAUGES: [(&str, &str, Measure); 3] = [
+    ("stream_events", "Events that a stream keeps", |info| info.events),
+    ("stream_bytes", "The size of those events", |info| info.bytes),
+    ("stream_last_sequence", "The number of a stream's newest event", |info| info.last),
 ];
 
 pub(crate) fn text(runtime: &Runtime, store: &Store) -> String {
@@ -62,6 +71,13 @@ pub(crate) fn text(runtime: &Runtime, store: &Store) -> String {
     }
     let help = "How long the oldest event of any durable subscriber has waited";
     family("oldest_event_age_seconds", help, "protocol", &mut ages.into_iter());
+    let streams = store.streams();
+    let streams: Vec<_> = streams.iter().map(|stream| (stream.name(), stream.info())).collect();
+    for (name, help, measure) in STREAM_GAUGES {
+        family(name, help, "stream", &mut streams.iter().map(|(stream, info)| (*stream, measure(info))));
+    }
+    let (letters, letter_bytes) =
+        store.dead_letters().map(|letters| letters.info()).map_or((0, 0), |info| (info.events, info.bytes));
     family("build_info", "The release", "version", &mut [(env!("CARGO_PKG_VERSION"), 1)].into_iter());
     let plain = [
         ("accepted_events_total", "Events taken from publishers", hub.metrics().accepted()),
@@ -69,6 +85,8 @@ pub(crate) fn text(runtime: &Runtime, store: &Store) -> String {
         ("queue_memory_bytes", "Memory that queues use", hub.budget().used() as u64),
         ("queue_memory_limit_bytes", "Memory that queues may use", hub.budget().limit() as u64),
         ("stored_bytes", "The size of the log on disk", store.disk_bytes()),
+        ("dead_letters", "Dead letters that are kept", letters),
+        ("dead_letter_bytes", "The size of those letters", letter_bytes),
         ("uptime_seconds", "The time since the broker started", runtime.uptime().as_secs()),
     ];
     for (name, help, number) in plain {

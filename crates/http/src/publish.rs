@@ -1,8 +1,10 @@
 //! `POST /events/<subject>`, and the handshake that may come before it.
 
-use bellwire_core::{Action, Batch, Channel, Event, Identity, Refusal, subject};
+use bellwire_core::subject::{self, Pattern};
+use bellwire_core::{Action, Admission, Batch, Channel, Event, Identity, Receipt, Refusal, Storing};
 use bellwire_net::http::header::{self, HeaderValue};
 use bellwire_net::http::{Request, no_content, refusal};
+use bellwire_store::{EXPECTED_HEADER, Published};
 
 use crate::cloudevents::{self, Message};
 use crate::service::{EVENT_METHODS, Outcome, Server, refuse, with_header};
@@ -66,6 +68,9 @@ pub(crate) async fn answer(
             .push(Event { headers: &headers, ..Event::new(subject, &body) })
             .or_else(|error| refuse(413, error.to_string()))?;
     }
+    if head.headers.contains_key(EXPECTED_HEADER) {
+        check_condition(server, subject, &batch)?;
+    }
     let misused = |header| {
         server
             .runtime
@@ -73,9 +78,56 @@ pub(crate) async fn answer(
             .throttled_log
             .warn(format_args!("{}: ignored a {header} header that is missing or not valid", channel.name()))
     };
-    let published = async { server.store.publish(channel, who, batch, misused)?.accepted().await };
-    published.await.or_else(refused)?;
-    Ok(no_content())
+    let published = server.store.publish(channel, who, batch, misused).or_else(refused)?;
+    let stored = stored(published).await.or_else(refused)?;
+    acknowledge(&stored, subject)
+}
+
+/// Refuses a request whose [`EXPECTED_HEADER`] could not be honoured.
+fn check_condition(server: &Server, subject: &[u8], batch: &Batch) -> Outcome<()> {
+    if batch.len() > 1 {
+        return refuse(400, format!("{EXPECTED_HEADER} is for one event, and not for a batch"));
+    }
+    if !Pattern::new(subject).is_ok_and(|subject| server.store.stream_for(&subject).is_ok()) {
+        return refuse(400, format!("{EXPECTED_HEADER} needs a subject that a stream stores"));
+    }
+    Ok(())
+}
+
+/// Waits until the events are accepted and stored.
+async fn stored(mut published: Published) -> Result<Vec<Storing>, Refusal> {
+    let mut stored = match &mut published.admission {
+        Admission::Waiting(ticket) => ticket.take_storing(),
+        Admission::Accepted => Vec::new(),
+    };
+    published.accepted().await?;
+    for Storing { commit, refusal, .. } in &mut stored {
+        commit.await?;
+        refusal.map_or(Ok(()), Err)?;
+    }
+    Ok(stored)
+}
+
+/// The answer has the number of the last event that was stored under `subject`, and so not of a route's copy.
+fn acknowledge(stored: &[Storing], subject: &[u8]) -> Outcome {
+    let mut answer = no_content();
+    for Receipt { event, stream, number } in stored.iter().flat_map(|storing| storing.append.receipts()) {
+        match number {
+            Ok(number) if event.subject == subject => {
+                answer.headers_mut().insert("bellwire-stream-sequence", number.into());
+                if let Ok(name) = HeaderValue::from_str(stream) {
+                    answer.headers_mut().insert("bellwire-stream", name);
+                }
+            }
+            Ok(_) => {}
+            Err(conflict) => {
+                let mut refusal = refusal(409, &format!("not stored in the stream {stream}: {conflict}"));
+                refusal.headers_mut().insert("bellwire-last-sequence", conflict.last.into());
+                return Err(refusal.into());
+            }
+        }
+    }
+    Ok(answer)
 }
 
 fn refused<T>(refusal: Refusal) -> Outcome<T> {

@@ -152,7 +152,7 @@ impl Server {
             return match method.as_str() {
                 "POST" => publish::answer(self, request, &subject, &who, channel.get_or_init(own)).await,
                 "OPTIONS" => publish::handshake(self, &request, &subject, &who),
-                "GET" | "HEAD" => stream::answer(self, request.uri().query().unwrap_or_default(), &subject, login),
+                "GET" | "HEAD" => stream::answer(self, &request, &subject, login),
                 _ => Ok(allowing(EVENT_METHODS)),
             };
         }

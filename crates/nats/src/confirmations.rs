@@ -6,10 +6,18 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bellwire_core::{Batch, Channel, Commit, DropReason, Event, StorageError, Storing};
+use bellwire_net::ThrottledLog;
 
 use crate::connection::End;
 use crate::durable::{Answer, SEQUENCE_HEADER, error_message};
 use crate::outbound::Outbound;
+use crate::streams::receipts;
+
+/// What a [`Task`] counts for, which is about the size of its answer.
+const TASK_BYTES: usize = 512 << 10;
+
+/// Work that makes an answer's body. It begins when all before it has been confirmed.
+pub(crate) type Task = Pin<Box<dyn Future<Output = Result<Vec<u8>, String>>>>;
 
 pub(crate) enum Pending {
     Events(Storing),
@@ -19,6 +27,10 @@ pub(crate) enum Pending {
     Acknowledgements(Commit),
     /// To this reply subject.
     Answer(Box<[u8]>, Answer),
+    /// Likewise.
+    Task(Box<[u8]>, Task),
+    /// Why a task is not run.
+    Refusal(Box<[u8]>, String),
     Line(Cow<'static, str>),
 }
 
@@ -34,6 +46,8 @@ impl Pending {
             + match self {
                 Self::Events(storing) => storing.append.load().bytes,
                 Self::Answer(reply, answer) => reply.len() + answer.body.len(),
+                Self::Task(..) => TASK_BYTES,
+                Self::Refusal(reply, error) => reply.len() + error.len(),
                 Self::Line(line) => line.len(),
                 Self::Originals(_) | Self::Acknowledgements(_) => 0,
             }
@@ -70,6 +84,7 @@ impl Confirmations {
         context: &mut Context<'_>,
         channel: &Channel,
         outbound: &mut Outbound,
+        log: &ThrottledLog,
     ) -> Poll<Result<(), End>> {
         while let Some(first) = self.pending.front_mut() {
             let outcome = match first {
@@ -77,6 +92,14 @@ impl Confirmations {
                 | Pending::Originals(commit)
                 | Pending::Acknowledgements(commit)
                 | Pending::Answer(_, Answer { commit, .. }) => ready!(Pin::new(commit).poll(context)),
+                Pending::Task(reply, task) => {
+                    tell_outcome(reply, ready!(task.as_mut().poll(context)), channel, outbound);
+                    Ok(())
+                }
+                Pending::Refusal(reply, error) => {
+                    tell_outcome(reply, Err(error.clone()), channel, outbound);
+                    Ok(())
+                }
                 Pending::Line(_) => Ok(()),
             };
             self.bytes -= first.bytes();
@@ -90,7 +113,12 @@ impl Confirmations {
                     tell_answer(&reply, answer, outcome, channel, outbound);
                     None
                 }
-                (Some(Pending::Events(storing)), _) => tell_unstored(&storing, outcome, channel, outbound).err(),
+                (Some(Pending::Events(storing)), _) => {
+                    if outcome.is_ok() {
+                        receipts::tell(&storing.append, channel, outbound.subscriber(), log);
+                    }
+                    tell_unstored(&storing, outcome, channel, outbound).err()
+                }
                 (Some(Pending::Originals(_)), Err(error)) => Some(error),
                 _ => None,
             };
@@ -118,6 +146,20 @@ fn tell_answer(
         body = error_message(&format!("the change was not stored: {error}")).1;
     }
     if let Ok(answer) = Batch::of(Event::new(reply, &body)) {
+        channel.notify(outbound.subscriber(), answer);
+    }
+}
+
+/// An error has its header too, since a body alone could be taken for a part of a file.
+fn tell_outcome(reply: &[u8], outcome: Result<Vec<u8>, String>, channel: &Channel, outbound: &Outbound) {
+    let (header, body) = match outcome {
+        Ok(body) => (String::new(), body),
+        Err(error) => {
+            let (header, body) = error_message(&error);
+            (header, body.into())
+        }
+    };
+    if let Ok(answer) = Batch::of(Event { headers: header.as_bytes(), ..Event::new(reply, &body) }) {
         channel.notify(outbound.subscriber(), answer);
     }
 }

@@ -134,6 +134,7 @@ pub(crate) async fn serve(server: Arc<Server>, Accepted { mut transport, client,
     .await;
     // What the client earned before its fault goes out before the error does.
     connection.outbound.feeds.clear();
+    connection.outbound.replays.clear();
     let end = poll_fn(|context| {
         let confirmed = ready!(connection.inbound.poll_confirm(context, &mut connection.outbound));
         let _ = connection.outbound.poll_write(context, &connection.transport);

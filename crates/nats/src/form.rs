@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use bellwire_core::value::{TYPE_HEADER, ValueError, binary};
-use bellwire_core::{Delivery, Format, Hub, Json};
+use bellwire_core::{Delivery, Event, Format, Hub, Json};
 
 use crate::codec::{Frame, headers};
 
@@ -22,6 +22,10 @@ impl Former {
 
     pub(crate) fn convert(&self, delivery: &Delivery<'_>) -> Result<Option<Json>, ValueError> {
         if self.passes(delivery.event().format) { Ok(None) } else { self.hub.json_of(delivery) }
+    }
+
+    pub(crate) fn convert_stored(&self, event: &Event<'_>) -> Result<Option<Json>, ValueError> {
+        if self.passes(event.format) { Ok(None) } else { self.hub.json_of_stored(event) }
     }
 
     /// `extra` has header lines to put first, and may get more.
@@ -44,7 +48,20 @@ impl Former {
         extra: &mut Vec<u8>,
         block: &'a mut Vec<u8>,
     ) -> Frame<'a> {
-        let event = delivery.event();
+        self.frame_parts(delivery.event(), headers, delivery.missed(), converted, extra, block)
+    }
+
+    /// The same for an event that is in no queue.
+    #[inline]
+    pub(crate) fn frame_parts<'a>(
+        &self,
+        event: Event<'a>,
+        headers: &[u8],
+        missed: u32,
+        converted: Option<&'a Json>,
+        extra: &mut Vec<u8>,
+        block: &'a mut Vec<u8>,
+    ) -> Frame<'a> {
         let (signature, body) = converted.map_or((&[][..], event.body), Json::parts);
         block.clear();
         if self.takes_headers {
@@ -53,8 +70,8 @@ impl Former {
                     extra.extend_from_slice(part);
                 }
             }
-            if delivery.missed() > 0 {
-                let _ = write!(extra, "{}: {}\r\n", headers::MISSED_HEADER, delivery.missed());
+            if missed > 0 {
+                let _ = write!(extra, "{}: {missed}\r\n", headers::MISSED_HEADER);
             }
             let first = if self.takes_binary && event.format == binary::FORMAT { headers::BINARY_LINE } else { b"" };
             headers::write_block(headers, [first, extra], block);

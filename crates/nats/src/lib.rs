@@ -17,6 +17,7 @@ mod handshake;
 mod inbound;
 mod outbound;
 mod service;
+pub mod streams;
 mod subscriptions;
 mod url;
 

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::collections::VecDeque;
+use std::pin::pin;
 use std::task::{Context, Poll, ready};
 
 use bellwire_core::{Delivery, DropReason, Event, Hub, Inbox, Json, Load, Subscriber};
@@ -12,6 +13,7 @@ use crate::codec::Frame;
 use crate::connection::End;
 use crate::durable::Feed;
 use crate::form::Former;
+use crate::streams::Replay;
 use crate::subscriptions::Subscriptions;
 
 /// About how much one system call sends. What the socket has no room for is kept for each
@@ -37,6 +39,7 @@ pub(crate) struct Outbound {
     inbox: Inbox,
     pub(crate) subscriptions: Subscriptions,
     pub(crate) feeds: VecDeque<Feed>,
+    pub(crate) replays: VecDeque<Replay>,
     /// Whether copies of one event go as one message with several sids.
     pub(crate) merges: bool,
     /// Each with the value that `passed` must reach first.
@@ -63,6 +66,7 @@ impl Outbound {
             inbox,
             subscriptions,
             feeds: VecDeque::new(),
+            replays: VecDeque::new(),
             merges: false,
             steps,
             passed: 0,
@@ -121,8 +125,11 @@ impl Outbound {
             let fed = self.large.is_some() || self.write_feeds(context, &mut buffer);
             if self.large.is_some() {
                 transport.output().extend_from_slice(&buffer);
-            } else if transport.send(context, &buffer).is_err() {
-                break Poll::Ready(End::Gone);
+            } else {
+                self.write_replay(context, &mut buffer);
+                if transport.send(context, &buffer).is_err() {
+                    break Poll::Ready(End::Gone);
+                }
             }
             if transport.unsent() > 0 {
                 self.send_bytes = SEND_BYTES.start;
@@ -150,6 +157,22 @@ impl Outbound {
             self.feeds.extend((written != Poll::Ready(false)).then_some(feed));
         }
         more
+    }
+
+    /// Writes a page of the next replay that has one. More wait until the worker's other connections have had a
+    /// turn, since a filter that passes nothing would never fill the socket.
+    fn write_replay(&mut self, context: &mut Context<'_>, buffer: &mut Vec<u8>) {
+        for _ in 0..self.replays.len() {
+            let written = self.replays[0].poll_write(context, &self.former, buffer);
+            match written {
+                Poll::Ready(false) => drop(self.replays.pop_front()),
+                _ => self.replays.rotate_left(1),
+            }
+            if written.is_ready() {
+                let _ = pin!(tokio::task::yield_now()).poll(context);
+                return;
+            }
+        }
     }
 
     fn poll_finish_sending(&mut self, context: &mut Context<'_>, transport: &Transport) -> Poll<Result<(), End>> {

@@ -1,8 +1,10 @@
 //! The forms that a body takes for a subscriber of another protocol.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use super::Hub;
+use crate::filter::{Selector, Undecided};
 use crate::value::{self, Value, ValueError};
 use crate::{DROP_REASON_HEADER, Delivery, Event, Format};
 
@@ -48,15 +50,27 @@ impl Hub {
     /// The same as JSON, which is made once for all the event's subscribers.
     pub fn json_of(&self, delivery: &Delivery<'_>) -> Result<Option<Json>, ValueError> {
         let event = delivery.event();
-        let encode = || {
-            let value = self.value_of(&event)?;
-            let mut signed = value.signature().unwrap_or_default().into_bytes();
-            signed.reserve(2 * event.body.len());
-            signed.push(b'\n');
-            value.write_json(&mut signed);
-            Ok(signed)
-        };
-        if_typed(&event, || delivery.encoded(SIGNED_JSON, encode).map(Json))
+        if_typed(&event, || delivery.encoded(SIGNED_JSON, || self.signed_json(&event)).map(Json))
+    }
+
+    /// The same for an event that was read from a stream, and so is in no queue.
+    pub fn json_of_stored(&self, event: &Event<'_>) -> Result<Option<Json>, ValueError> {
+        if_typed(event, || Ok(Json(self.signed_json(event)?.into())))
+    }
+
+    /// Whether such an event passes `filter`. Its body is decoded only if the filter looks at it.
+    pub fn selects(&self, filter: Option<&dyn Selector>, event: &Event<'_>) -> Result<bool, Undecided> {
+        let body = LazyCell::new(|| self.value_of(event).ok());
+        filter.map_or(Ok(true), |filter| filter.selects(event, &|| body.as_ref()))
+    }
+
+    fn signed_json(&self, event: &Event<'_>) -> Result<Vec<u8>, ValueError> {
+        let value = self.value_of(event)?;
+        let mut signed = value.signature().unwrap_or_default().into_bytes();
+        signed.reserve(2 * event.body.len());
+        signed.push(b'\n');
+        value.write_json(&mut signed);
+        Ok(signed)
     }
 }
 

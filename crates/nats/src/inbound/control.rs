@@ -8,10 +8,13 @@ use crate::connection::End;
 use crate::durable::{self, Feed};
 use crate::handshake::Connect;
 use crate::outbound::Outbound;
+use crate::streams::{REPLAY_PREFIX, Replay};
 use crate::{errors, filters};
 
 /// The most durable subscribers that one connection may be attached to.
 const FEEDS_MAX: usize = 1024;
+/// The most replays on one connection. Each may hold a page of its stream.
+const REPLAYS_MAX: usize = 64;
 
 impl Inbound {
     pub(super) fn control(&mut self, operation: ClientOp<'_>, outbound: &mut Outbound) -> Result<(), End> {
@@ -23,6 +26,10 @@ impl Inbound {
                     feed.messages_max = after;
                 }
                 outbound.feeds.retain(|feed| feed.messages_max > 0);
+                for replay in outbound.replays.iter_mut().filter(|replay| *replay.sid == *sid) {
+                    replay.messages_max = after;
+                }
+                outbound.replays.retain(|replay| replay.messages_max > 0);
             }
             ClientOp::Subscribe { pattern, group, sid } => {
                 if let Err(line) = self.subscribe(pattern, group, sid, outbound) {
@@ -41,8 +48,19 @@ impl Inbound {
 
     /// The error is the line to answer with.
     fn subscribe(&self, subject: &[u8], group: &[u8], sid: &[u8], outbound: &mut Outbound) -> Result<(), String> {
-        if outbound.subscriptions.is_live(&self.subscriber, sid) || outbound.feeds.iter().any(|feed| *feed.sid == *sid)
+        if outbound.subscriptions.is_live(&self.subscriber, sid)
+            || outbound.feeds.iter().any(|feed| *feed.sid == *sid)
+            || outbound.replays.iter().any(|replay| *replay.sid == *sid)
         {
+            return Ok(());
+        }
+        if subject.starts_with(REPLAY_PREFIX.as_bytes()) {
+            if outbound.replays.len() >= REPLAYS_MAX {
+                return Err(errors::line(errors::TOO_MANY_SUBSCRIPTIONS));
+            }
+            let replay =
+                Replay::start(&self.server, &self.identity, [subject, group, sid], &outbound.former, outbound.merges)?;
+            outbound.replays.push_back(replay);
             return Ok(());
         }
         let denied = || errors::subscription_denied(subject, group, None);

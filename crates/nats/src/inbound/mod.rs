@@ -21,9 +21,12 @@ use crate::claims::Claims;
 use crate::codec::{ClientOp, Frame, Violation, headers};
 use crate::confirmations::{Confirmations, Pending};
 use crate::connection::End;
+use crate::durable::Answer;
 use crate::errors;
 use crate::outbound::Outbound;
 use crate::service::Server;
+use crate::streams::backup::BackupSession;
+use crate::streams::receipts;
 
 /// Reading pauses while this much waits for room in the connection's channel, or for the disk.
 const WAITING_BYTES_MAX: usize = 1 << 20;
@@ -40,6 +43,7 @@ pub(crate) struct Inbound {
     waiting_charge: Charge,
     confirmations: Confirmations,
     claims: Claims,
+    backup: BackupSession,
     /// `PING`s among the batch's messages. Their answers would wait for the disk anyway.
     pings_in_batch: usize,
     /// The durable subscriber that was last acknowledged to, and whether that was since the last `PING`.
@@ -62,6 +66,7 @@ impl Inbound {
             waiting_charge: server.runtime.inbound().charge(0),
             confirmations: Confirmations::default(),
             claims: Claims::new(server.clone()),
+            backup: BackupSession::default(),
             pings_in_batch: 0,
             acknowledged: None,
             has_acknowledged: false,
@@ -81,7 +86,7 @@ impl Inbound {
     }
 
     pub(crate) fn poll_confirm(&mut self, context: &mut Context<'_>, outbound: &mut Outbound) -> Poll<Result<(), End>> {
-        self.confirmations.poll(context, &self.channel, outbound)
+        self.confirmations.poll(context, &self.channel, outbound, &self.server.throttled_log)
     }
 
     pub(crate) fn is_paused(&self) -> bool {
@@ -178,7 +183,7 @@ impl Inbound {
                 .warn(format_args!("{name}: ignored a {header} header that is missing or not valid"))
         };
         match self.server.store.publish(&self.channel, &self.identity, batch, misused) {
-            Ok(Published { admission, originals, .. }) => {
+            Ok(Published { admission, originals, duplicates }) => {
                 for commit in originals {
                     self.confirmations.push(Pending::Originals(commit));
                 }
@@ -189,6 +194,11 @@ impl Inbound {
                     if ticket.is_in_line() {
                         self.waiting_charge.set(self.waiting_charge.bytes() + load.bytes);
                         self.waiting.push_back((ticket, load.bytes));
+                    }
+                }
+                for event in duplicates.iter() {
+                    if let Some(body) = receipts::of_duplicate(&self.server.store, &event) {
+                        self.confirmations.push(Pending::Answer(event.reply.into(), Answer::new(body)));
                     }
                 }
             }

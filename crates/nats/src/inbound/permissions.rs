@@ -1,11 +1,12 @@
 //! The rights that a connection needs beyond those that the core checks, and what it is told when it loses one.
 
-use bellwire_core::Action;
+use bellwire_core::{ADMIN_SUBJECT, Action};
 
 use super::Inbound;
 use crate::codec::Frame;
 use crate::durable::{self, QUEUE_PREFIX};
 use crate::outbound::Outbound;
+use crate::streams::backup::BackupSession;
 use crate::{errors, filters};
 
 impl Inbound {
@@ -26,6 +27,12 @@ impl Inbound {
 
     pub(super) fn may_filter(&self) -> bool {
         self.server.runtime.hub().check(&self.identity, Action::Publish, filters::REQUEST_SUBJECT.as_bytes()).is_ok()
+    }
+
+    /// Dead letters and backups hold anybody's events.
+    pub(super) fn check_admin(&self) -> Result<(), String> {
+        let checked = self.server.runtime.hub().check(&self.identity, Action::Publish, ADMIN_SUBJECT.as_bytes());
+        checked.map_err(|_| format!("this needs permission to publish on {ADMIN_SUBJECT}"))
     }
 
     /// Whether it may receive from the durable subscriber `name`.
@@ -49,6 +56,12 @@ impl Inbound {
                 }
                 may_stay
             });
+            for replay in &mut outbound.replays {
+                replay.note_reload();
+            }
+            if !self.server.runtime.hub().allows(&self.identity, Action::Publish, [ADMIN_SUBJECT.as_bytes()]) {
+                self.backup = BackupSession::default();
+            }
             if !lines.is_empty() {
                 outbound.say(lines);
             }

@@ -6,11 +6,12 @@ use serde_json::json;
 use super::Inbound;
 use crate::claims::CLAIM_SUBJECT;
 use crate::codec::Frame;
-use crate::confirmations::Pending;
+use crate::confirmations::{Pending, Task};
 use crate::durable::{self, Answer};
 use crate::filters;
 use crate::outbound::Outbound;
 use crate::service::DEFINITIONS_SUBJECT;
+use crate::streams::{self, dead_letters};
 
 /// Answers can be far larger than their requests, so past this the rest of one read is refused.
 const UNCONFIRMED_BYTES_MAX: usize = 32 << 20;
@@ -38,6 +39,15 @@ impl Inbound {
             self.unless_congested(|| {
                 durable::answer(&self.server, &self.identity, rest, body).map_err(|error| error.to_string())
             })
+        } else if let Some(rest) = subject.strip_prefix(streams::REQUEST_PREFIX.as_bytes()) {
+            self.publish_batch(outbound);
+            self.unless_congested(|| streams::requests::answer(&self.server.store, &self.identity, rest, body))
+        } else if let Some(operation) = subject.strip_prefix(streams::DEAD_LETTERS_PREFIX.as_bytes()) {
+            let task = dead_letters::task(&self.server, operation, body);
+            return self.administer(reply, task, outbound);
+        } else if let Some(operation) = subject.strip_prefix(streams::BACKUP_PREFIX.as_bytes()) {
+            let task = self.backup.task(&self.server.store, &self.identity, operation, body);
+            return self.administer(reply, task, outbound);
         } else if subject == durable::PUBLISHER_SUBJECT.as_bytes() {
             self.publish_batch(outbound);
             let last = self.server.store.last_sequence(&self.identity, &String::from_utf8_lossy(body));
@@ -56,7 +66,18 @@ impl Inbound {
         self.answer(reply, answer)
     }
 
-    fn unless_congested(&self, answer: impl FnOnce() -> Result<Answer, String>) -> Result<Answer, String> {
+    /// Has `task` run in its turn, if the client is an administrator.
+    fn administer(&mut self, reply: &[u8], task: Result<Task, String>, outbound: &mut Outbound) -> bool {
+        self.publish_batch(outbound);
+        let pending = match self.check_admin().and_then(|()| self.unless_congested(|| task)) {
+            Ok(task) => Pending::Task(reply.into(), task),
+            Err(error) => Pending::Refusal(reply.into(), error),
+        };
+        self.confirmations.push(pending);
+        true
+    }
+
+    fn unless_congested<T>(&self, answer: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
         if self.confirmations.bytes() < UNCONFIRMED_BYTES_MAX {
             answer()
         } else {
