@@ -23,15 +23,24 @@ pub enum Error {
     /// The server is not Bellwire, so it has no filters.
     #[error("this server has no filters")]
     NoFilters,
-    /// The server is not Bellwire, so it has no durable subscribers or sequence numbers.
-    #[error("this server has no durable subscribers")]
+    /// The server is not Bellwire, so it has no durable subscribers, streams or sequence numbers.
+    #[error("this server has no durable subscribers or streams")]
     NotBellwire,
     /// A durable subscriber's note has no form as JSON, or the broker's answer does not fit the type that was asked for.
     #[error("the JSON does not fit: {0}")]
     Json(#[source] Box<dyn std::error::Error + Send + Sync>),
-    /// A durable subscriber was deleted, or another client took it over, so no more of its messages come.
+    /// A durable subscriber was deleted, or another client took it over, or a replay was ended, so no more of its messages come.
     #[error("{0}")]
     Detached(String),
+    /// A stream did not take a message, since its subject's last number was not the one that it expected.
+    #[error("the message was not stored, since its subject's last number is {last}")]
+    Conflict {
+        /// That number, or 0 if the stream has nothing on the subject.
+        last: u64,
+    },
+    /// The broker has had a message with this publisher's sequence number, and so gave this one no number in its stream.
+    #[error("the message has been sent before")]
+    Duplicate,
     /// The server reported this.
     #[error("the server said: {0}")]
     Server(String),

@@ -1,4 +1,4 @@
-//! A callback client for Bellwire. Apart from filters and durable subscribers, it works with any NATS server too.
+//! A callback client for Bellwire. Apart from filters, streams and durable subscribers, it works with any NATS server too.
 //!
 //! ```no_run
 //! use bellwire_client::{Client, Subscription};
@@ -30,12 +30,14 @@ mod options;
 mod outgoing;
 mod session;
 mod stream;
+mod streams;
 mod tls;
 mod transport;
 mod wire;
 
 pub use bellwire_core::Ack;
 pub use bellwire_core::value::Value;
+pub use bellwire_nats::streams::Start;
 pub use bellwire_net::{Credentials, TlsOptions};
 pub use client::{Client, Subscription, SubscriptionHandle};
 pub use dispatcher::Dispatcher;
@@ -45,4 +47,5 @@ pub use message::Message;
 pub use options::{Options, Status};
 pub use outgoing::Outgoing;
 pub use stream::MessageStream;
+pub use streams::{Backup, BackupFile, DeadLetters, Receipt, Retried, StreamInfo};
 pub use transport::{Tcp, Tls, Transport};

@@ -1,11 +1,12 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bellwire_core::Event;
 use bellwire_core::value::{TYPE_HEADER, Value, ValueError, binary};
 use bellwire_nats::codec::{Frame, headers};
-use bellwire_nats::durable;
+use bellwire_nats::{durable, streams};
 use bytes::Bytes;
 use smallvec::SmallVec;
 
@@ -29,6 +30,10 @@ pub struct Message {
     pub(crate) reply_tag: Option<u32>,
     /// Whether it is a durable subscriber's, so that its reply subject is for acknowledging it.
     pub(crate) is_durable: bool,
+    /// Whether it was read from a stream, so that its stream headers are the broker's and not its publisher's.
+    pub(crate) is_replayed: bool,
+    /// Whether it is the broker's news that a replay has ended.
+    pub(crate) is_end: bool,
     is_binary: bool,
     /// Whether it has the [`ACK_HEADER`].
     pub(crate) asks_ack: bool,
@@ -66,6 +71,8 @@ impl Message {
             subscription_ids: SmallVec::new(),
             reply_tag: None,
             is_durable: false,
+            is_replayed: false,
+            is_end: false,
             asks_ack: false,
             is_binary,
         }
@@ -122,10 +129,24 @@ impl Message {
         self.header(durable::RESENT_HEADER).is_some()
     }
 
-    /// The broker's news that a durable subscriber's messages have ended, as an error.
+    /// Its number in its stream, if it comes from a [replay](crate::Client::replay).
+    pub fn stream_number(&self) -> Option<u64> {
+        self.stream_header(streams::NUMBER_HEADER)
+    }
+
+    /// When its stream stored it, if it comes from a [replay](crate::Client::replay).
+    pub fn stream_time(&self) -> Option<SystemTime> {
+        UNIX_EPOCH.checked_add(Duration::from_millis(self.stream_header(streams::TIME_HEADER)?))
+    }
+
+    fn stream_header(&self, name: &str) -> Option<u64> {
+        if self.is_replayed { self.header(name)?.parse().ok() } else { None }
+    }
+
+    /// The broker's news that a replay or a durable subscriber's messages have ended, as an error.
     #[inline(always)]
     pub(crate) fn unless_detached(self) -> Result<Self, Error> {
-        if self.is_durable && self.reply.is_empty() {
+        if self.is_durable && self.reply.is_empty() || self.is_end {
             return Err(Error::Detached(self.header(durable::ERROR_HEADER).unwrap_or_default().into()));
         }
         Ok(self)
@@ -178,7 +199,8 @@ impl Message {
         headers::status(self.part(&self.headers)) == Some(503)
     }
 
-    /// How many messages the broker dropped for this client just before this one.
+    /// How many messages the broker dropped for this client just before this one. In a replay, how many of the
+    /// stream's were removed before they could be read, whatever their subjects.
     pub fn missed(&self) -> u32 {
         self.header(headers::MISSED_HEADER).and_then(|count| count.parse().ok()).unwrap_or(0)
     }

@@ -5,6 +5,7 @@ use bellwire_core::value::{TYPE_HEADER, Value};
 use bellwire_core::{PRIORITY_HEADER, TTL_HEADER};
 use bellwire_nats::codec::headers::{BINARY_LINE, VERSION_LINE};
 use bellwire_nats::durable::{PUBLISHER_HEADER, SEQUENCE_HEADER};
+use bellwire_nats::streams::EXPECTED_HEADER;
 
 use crate::Error;
 use crate::durable::milliseconds;
@@ -82,6 +83,11 @@ impl<'a> Outgoing<'a> {
     /// so what may not have arrived can be sent again.
     pub fn sequence(self, publisher: &str, number: u64) -> Self {
         self.header(PUBLISHER_HEADER, publisher).header(SEQUENCE_HEADER, itoa::Buffer::new().format(number))
+    }
+
+    /// Has a stream take it only if `last` is the number of the last message on its subject, or with 0, if there is none.
+    pub fn expect_sequence(self, last: u64) -> Self {
+        self.header(EXPECTED_HEADER, itoa::Buffer::new().format(last))
     }
 
     /// From 0 to 9, with 5 as the default. Durable subscribers get higher ones first.

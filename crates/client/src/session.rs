@@ -6,6 +6,7 @@
 //!                 _INBOX.<client id>.call.<number>   a reply that a caller waits for
 //! sid <n>.<id>    the nth subscription, which has this subscription id
 //! sid <n>.d       the nth subscription, which is to a durable subscriber's queue
+//! sid <n>.<id>r   the nth subscription, which reads a stream and has this subscription id
 //! ```
 
 use std::collections::VecDeque;
@@ -28,6 +29,7 @@ use crate::{Message, Status, Transport};
 
 pub(crate) const INBOX_SID: &[u8] = b"0";
 pub(crate) const DURABLE_SID: &str = "d";
+pub(crate) const REPLAY_SID: &str = "r";
 
 const READ_BYTES: usize = 128 << 10;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -75,6 +77,7 @@ impl Session {
         let mut hello = connect_line(&session.shared.options, transport.credentials().as_ref())?;
         let inbox = format!("{}>", session.shared.inbox);
         ClientOp::Subscribe { pattern: inbox.as_bytes(), group: b"", sid: INBOX_SID }.write(&mut hello);
+        session.shared.replays.prepare_to_resume(&session.shared.wire);
         hello.extend(session.shared.wire.subscription_lines());
         ClientOp::Ping.write(&mut hello);
         send_all(&session.socket, &hello)?;
@@ -180,6 +183,9 @@ impl Session {
                             }
                             messages.push_back(message);
                         }
+                        Addressing::Replay(serial) => {
+                            messages.extend(self.shared.replays.on_message(serial, message, &self.shared.wire));
+                        }
                         Addressing::Tag(tag) => {
                             if let Some(error) = message.header(ERROR_HEADER) {
                                 self.shared.wire.on_server_error(error.into());
@@ -230,6 +236,8 @@ enum Addressing {
     Call(u32),
     /// With the subscription's serial number.
     Durable(u64),
+    /// Likewise.
+    Replay(u64),
 }
 
 /// Works out from a message's sids, and from its subject in the inbox, whom it is for.
@@ -255,6 +263,11 @@ fn address(
             }
             (INBOX_SID, _) => {}
             ([serial @ .., b'.', b'd'], _) => addressing = Addressing::Durable(number(serial).unwrap_or(0).into()),
+            ([numbers @ .., b'r'], _) => {
+                let mut numbers = numbers.split(|&byte| byte == b'.').map(number);
+                addressing = Addressing::Replay(numbers.next().flatten().unwrap_or(0).into());
+                ids.extend(numbers.next().flatten());
+            }
             _ => ids.extend(sid.rsplit(|&byte| byte == b'.').next().and_then(number)),
         }
     }

@@ -143,6 +143,14 @@ impl Wire {
         self.work.notify_one();
     }
 
+    /// Changes how a subscription is made on the next connection.
+    pub(crate) fn amend_subscription(&self, serial: u64, operation: ClientOp<'_>) {
+        if let Some(line) = self.state.lock().subscriptions.get_mut(&serial) {
+            line.clear();
+            operation.write(line);
+        }
+    }
+
     /// Keeps a subscription that the server has ended from being made again.
     pub(crate) fn forget_subscription(&self, serial: u64) {
         self.state.lock().subscriptions.remove(&serial);

@@ -20,6 +20,7 @@ use crate::callbacks::Callbacks;
 use crate::mailbox::Mailbox;
 use crate::message::ACK_HEADER;
 use crate::session::Session;
+use crate::streams::Replays;
 use crate::wire::Wire;
 use crate::{Dispatcher, Error, Message, MessageStream, Options, Outgoing, Tcp, Transport};
 
@@ -47,6 +48,7 @@ pub(crate) struct Shared {
     pub(crate) inbox: String,
     pub(crate) wire: Wire,
     pub(crate) mailbox: Mailbox,
+    pub(crate) replays: Replays,
     dispatcher: Dispatcher,
     handle: Weak<Handle>,
 }
@@ -66,8 +68,9 @@ impl Client {
         let inbox = inbox_of(&id)?;
         let client = Self(Arc::new_cyclic(|handle| {
             let (wire, mailbox) = (Wire::new(options.buffer_bytes), Mailbox::new(options.buffer_bytes));
+            let replays = Replays::default();
             Handle {
-                shared: Arc::new(Shared { options, inbox, wire, mailbox, dispatcher, handle: handle.clone() }),
+                shared: Arc::new(Shared { options, inbox, wire, mailbox, replays, dispatcher, handle: handle.clone() }),
                 id,
                 callbacks: Mutex::default(),
                 // Others' requests have tags too, and should not meet this client's tag callbacks.
@@ -111,12 +114,21 @@ impl Client {
         message: impl Into<Outgoing<'a>>,
         timeout: Duration,
     ) -> Result<Message, Error> {
-        let reply = self.call(subject, timeout, |answer_to| self.send(subject, answer_to, &message.into(), true))?;
+        let reply = self.first_reply(subject, &message.into(), timeout)?;
         match reply.header(ERROR_HEADER) {
             Some(error) => Err(Error::Server(error.into())),
             None if reply.is_no_responders() => Err(Error::NoResponders),
             None => Ok(reply),
         }
+    }
+
+    pub(crate) fn first_reply(
+        &self,
+        subject: &str,
+        message: &Outgoing<'_>,
+        timeout: Duration,
+    ) -> Result<Message, Error> {
+        self.call(subject, timeout, |answer_to| self.send(subject, answer_to, message, true))
     }
 
     /// Answers `request`.
@@ -273,7 +285,7 @@ fn inbox_of(id: &str) -> Result<String, SubjectError> {
 }
 
 /// A line that is too long would cost the connection.
-fn check_line(words: &[&str]) -> Result<(), SubjectError> {
+pub(crate) fn check_line(words: &[&str]) -> Result<(), SubjectError> {
     let length: usize = words.iter().map(|word| word.len()).sum();
     if length + LINE_OVERHEAD_BYTES > ARGUMENT_BYTES_MAX { Err(SubjectError::TooLong) } else { Ok(()) }
 }

@@ -15,9 +15,9 @@ use crate::Error;
 #[derive(Clone, Copy, Debug)]
 pub struct Subscription<'a> {
     pattern: &'a str,
-    id: u32,
+    pub(crate) id: u32,
     filter: Option<&'a str>,
-    group: Option<&'a str>,
+    pub(crate) group: Option<&'a str>,
 }
 
 impl<'a> Subscription<'a> {
@@ -72,35 +72,54 @@ impl<'a> From<&'a str> for Subscription<'a> {
 /// Names a subscription in order to end it. Dropping this does not.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SubscriptionHandle {
-    serial: u64,
-    sid: String,
+    pub(crate) serial: u64,
+    pub(crate) sid: String,
 }
 
 impl Client {
     /// Subscribes. If the client is connected, the subscription is in force when this returns.
     pub fn subscribe<'a>(&self, subscription: impl Into<Subscription<'a>>) -> Result<SubscriptionHandle, Error> {
-        let (Subscription { pattern, id, filter, group }, wire) = (subscription.into(), &self.0.shared.wire);
-        Pattern::new(pattern)?;
-        group.map(|group| subject::check(group.as_bytes())).transpose()?;
-        if filter.map(Filter::new).transpose()?.is_some() && !wire.server().is_bellwire {
-            return Err(Error::NoFilters);
-        }
-        let pattern = filter.map(filters::prefix).unwrap_or_default() + pattern;
-        self.start_subscription(&pattern, group.unwrap_or_default(), &id.to_string())
+        let subscription @ Subscription { id, group, .. } = subscription.into();
+        self.start_subscription(&self.subject_of(&subscription)?, group.unwrap_or_default(), &id.to_string())
     }
 
-    /// `mark` ends the sid, and so comes back with each message.
+    /// Checks a subscription, and gives its pattern with its filter's prefix.
+    pub(crate) fn subject_of(
+        &self,
+        &Subscription { pattern, filter, group, .. }: &Subscription<'_>,
+    ) -> Result<String, Error> {
+        Pattern::new(pattern)?;
+        group.map(|group| subject::check(group.as_bytes())).transpose()?;
+        if filter.map(Filter::new).transpose()?.is_some() && !self.0.shared.wire.server().is_bellwire {
+            return Err(Error::NoFilters);
+        }
+        Ok(filter.map(filters::prefix).unwrap_or_default() + pattern)
+    }
+
     pub(crate) fn start_subscription(
         &self,
         pattern: &str,
         group: &str,
         mark: &str,
     ) -> Result<SubscriptionHandle, Error> {
-        let wire = &self.0.shared.wire;
         subject::check(pattern.as_bytes())?;
         check_line(&[pattern, group])?;
+        self.send_subscription(self.make_handle(mark), pattern, group)
+    }
+
+    /// `mark` ends the sid, and so comes back with each message.
+    pub(crate) fn make_handle(&self, mark: &str) -> SubscriptionHandle {
         let serial = self.0.subscriptions_made.fetch_add(1, Relaxed) + 1;
-        let handle = SubscriptionHandle { serial, sid: format!("{serial}.{mark}") };
+        SubscriptionHandle { serial, sid: format!("{serial}.{mark}") }
+    }
+
+    pub(crate) fn send_subscription(
+        &self,
+        handle: SubscriptionHandle,
+        pattern: &str,
+        group: &str,
+    ) -> Result<SubscriptionHandle, Error> {
+        let (wire, serial) = (&self.0.shared.wire, handle.serial);
         let subscribe =
             ClientOp::Subscribe { pattern: pattern.as_bytes(), group: group.as_bytes(), sid: handle.sid.as_bytes() };
         match self
@@ -119,6 +138,7 @@ impl Client {
 
     /// Ends a subscription. Messages already on their way still arrive.
     pub fn unsubscribe(&self, SubscriptionHandle { serial, sid }: SubscriptionHandle) {
+        self.0.shared.replays.remove(serial);
         self.0.shared.wire.change_subscription(serial, ClientOp::Unsubscribe { sid: sid.as_bytes(), after: 0 });
     }
 }
