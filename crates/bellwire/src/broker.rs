@@ -100,14 +100,21 @@ impl Broker {
         })
     }
 
-    /// Takes the access settings, the routes and the webhooks from `config`, and reads the certificates again.
+    /// Takes the access settings, the routes, the streams and the webhooks from `config`, and reads the certificates again.
     /// Clients stay connected, and lose the subscriptions that they may no longer have.
     /// After an error, nothing has changed.
     pub fn reload(&self, config: Config) -> Result<(), Error> {
         config.check_access(&self.exposures)?;
         #[cfg(feature = "http")]
         config.http.check()?;
+        #[cfg(feature = "store")]
+        self.store.0.check_streams(&config.store.streams)?;
         self.runtime.access().replace(config.access)?;
+        // This comes before the recheck, which has each reader see whether its stream still has its subjects.
+        #[cfg(feature = "store")]
+        if let Err(error) = self.store.0.set_streams(&config.store.streams) {
+            log::error!("kept the old streams: {error}");
+        }
         self.hub().set_routes(config.hub.routes);
         self.hub().recheck_permissions();
         // The rest is in force by now, so this is no failure of the reload.
@@ -207,7 +214,7 @@ impl Broker {
         Ok(subscriber)
     }
 
-    /// The named subscribers, for a protocol of your own that has them.
+    /// The streams, and the named subscribers for a protocol of your own that has them.
     #[cfg(feature = "store")]
     pub fn store(&self) -> &bellwire_store::Store {
         &self.store.0

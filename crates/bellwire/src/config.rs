@@ -29,7 +29,7 @@ pub struct Config {
     /// xmlBlaster. It is served only if there is an address for one of its wires.
     #[cfg(feature = "xmlblaster")]
     pub xmlblaster: bellwire_xmlblaster::XmlBlasterOptions,
-    /// Where durable subscribers are kept. By default there is no data directory, so there are none.
+    /// Streams, and where they and durable subscribers are kept. By default there is no data directory.
     #[cfg(feature = "store")]
     pub store: bellwire_store::StoreOptions,
     /// Memory, routes, queue rules and permissions.
@@ -71,9 +71,11 @@ impl Default for Config {
 pub(crate) type Exposure = (&'static str, crate::HostPort, bool);
 
 impl Config {
-    /// Checks all that can be without starting a broker: that no listener is open by accident, and the certificates.
+    /// Checks all that can be without starting a broker: that no listener is open by accident, the streams and the certificates.
     pub fn check(&self) -> Result<(), crate::Error> {
         self.check_access(&self.exposures())?;
+        #[cfg(feature = "store")]
+        bellwire_store::StreamOptions::check_all(&self.store.streams)?;
         Ok(bellwire_net::Access::new(self.access.clone(), None).map(drop)?)
     }
 

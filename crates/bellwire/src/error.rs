@@ -12,6 +12,14 @@ pub enum Error {
     #[cfg(feature = "store")]
     #[error(transparent)]
     Store(#[from] bellwire_store::OpenError),
+    /// The streams cannot be as the settings have them.
+    #[cfg(feature = "store")]
+    #[error(transparent)]
+    Streams(#[from] bellwire_store::StreamError),
+    /// A stream did not take an event, since its subject's last number was not the one that it expected.
+    #[cfg(feature = "store")]
+    #[error(transparent)]
+    Conflict(#[from] bellwire_core::Conflict),
     /// A pattern is not valid.
     #[error(transparent)]
     Pattern(#[from] SubjectError),

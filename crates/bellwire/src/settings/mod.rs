@@ -16,6 +16,8 @@ mod lwes;
 mod nats;
 mod routing;
 mod source;
+#[cfg(feature = "store")]
+mod streams;
 #[cfg(feature = "secure")]
 mod tls;
 mod values;
@@ -61,6 +63,11 @@ struct Settings {
     routes: Vec<Table<routing::Route>>,
     #[cfg(feature = "store")]
     store: Option<Table<Store>>,
+    #[cfg(feature = "store")]
+    #[serde(default)]
+    streams: streams::Streams,
+    #[cfg(feature = "store")]
+    dead_letters: Option<Table<streams::DeadLetters>>,
     #[cfg(feature = "corba")]
     corba: Option<Table<corba::Corba>>,
     #[cfg(feature = "lwes")]
@@ -99,6 +106,7 @@ struct Callbacks {
 struct Store {
     data_dir: Option<String>,
     disk_limit: Option<Size>,
+    memory_limit: Option<Size>,
     subscribers: Option<Count>,
 }
 
@@ -126,6 +134,12 @@ impl Settings {
         #[cfg(feature = "store")]
         if let Some(Table(store)) = self.store {
             store.apply(&mut config.store, source);
+        }
+        #[cfg(feature = "store")]
+        streams::add_streams(self.streams, &mut config.store, source)?;
+        #[cfg(feature = "store")]
+        if let Some(Table(dead_letters)) = self.dead_letters {
+            dead_letters.apply(&mut config.store);
         }
         #[cfg(feature = "corba")]
         if let Some(Table(corba)) = self.corba {
@@ -178,6 +192,9 @@ impl Store {
         }
         if let Some(Size(bytes)) = self.disk_limit {
             options.disk_limit = bytes as u64;
+        }
+        if let Some(Size(bytes)) = self.memory_limit {
+            options.memory_limit = bytes as u64;
         }
         set(&mut options.named_max, self.subscribers);
     }

@@ -36,6 +36,10 @@ fn the_example_shows_the_true_defaults_however_it_is_saved() {
             (shown.store.disk_limit, shown.store.named_max),
             (defaults.store.disk_limit, defaults.store.named_max)
         );
+        assert_eq!(
+            (shown.store.memory_limit, shown.store.dead_letters),
+            (defaults.store.memory_limit, defaults.store.dead_letters)
+        );
         assert_eq!((&shown.cluster, &shown.access.tls), (&defaults.cluster, &defaults.access.tls));
         assert_eq!(shown.http.body_bytes_max, defaults.http.body_bytes_max);
         shown.corba.more_channels.clear();
@@ -64,6 +68,8 @@ fn the_example_shows_every_key() {
         "[lwes]",
         "[[lwes.emit]]\nsubject='a'\nto='127.0.0.1:1'",
         "[store]",
+        "[streams.x]\nsubjects=['a']",
+        "[dead_letters]",
         "[aw]",
         "[aw.groups.x]",
         "[aw.types.X]",

@@ -23,6 +23,8 @@ const BUILDS: [(&str, &str, &str); 11] = [
 ];
 const BROKERS: [&str; 6] = [" serve", " demo", " omniEvents -f", " tao_cosevent", " lweventcpp", " xmlBlaster"];
 const LISTENERS: [&str; 4] = [" sub ", "curl -N", "./subscriber", "--nodaemonize"];
+/// Listeners that must hear what was published before they started.
+const REPLAYS: [&str; 2] = [" --from ", "?from="];
 
 fn checkout(path: &str) -> PathBuf {
     interop("..").join(path)
@@ -94,16 +96,22 @@ impl Reader {
         }
         if is(&LISTENERS) {
             self.listener = Some(Process::start(&mut self.shell(&format!(">heard {line}"))));
-            return std::thread::sleep(3 * QUIET);
+            std::thread::sleep(3 * QUIET);
+            if is(&REPLAYS) {
+                eventually(line, || self.heard().contains(r#""subject":"#));
+            }
+            return;
         }
         // A listener may not have subscribed yet, so what is published is published until it is heard.
         let subject = [" pub ", "/events/"].iter().find_map(|before| line.split_once(before)?.1.split(' ').next());
         eventually(line, || {
             output_of(&mut self.shell(line));
-            subject.is_none_or(|subject| {
-                std::fs::read_to_string(self.directory.path().join("heard")).unwrap().contains(subject)
-            })
+            self.listener.is_none() || subject.is_none_or(|subject| self.heard().contains(subject))
         });
+    }
+
+    fn heard(&self) -> String {
+        std::fs::read_to_string(self.directory.path().join("heard")).unwrap_or_default()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bellwire::client::{Client, Error, Options, Status, Tcp, Tls, TlsOptions};
 
@@ -35,11 +36,23 @@ impl Server {
         options.on_status = Arc::new(|status| match status {
             Status::Disconnected(cause) => say(format_args!("bellwire: {cause}; trying to reconnect")),
             Status::Reconnected => say(format_args!(
-                "bellwire: reconnected; what was published meanwhile was missed, unless it was durable"
+                "bellwire: reconnected; what was published meanwhile was missed, unless it was durable or is replayed"
             )),
             Status::ServerError(text) => say(format_args!("bellwire: the server said: {}", text.escape_debug())),
             _ => {}
         });
+        self.connect_with(options)
+    }
+
+    /// For work that ends with its connection, so that reconnecting would be no use.
+    pub fn connect_once(&self) -> Result<Client, Error> {
+        let mut options = Options::default();
+        options.reconnect_for = Duration::ZERO;
+        options.on_status = Arc::new(|_| ());
+        self.connect_with(options)
+    }
+
+    fn connect_with(&self, options: Options) -> Result<Client, Error> {
         let tls = TlsOptions {
             authorities: self.ca.clone(),
             identity: self.certificate.clone().zip(self.key.clone()),

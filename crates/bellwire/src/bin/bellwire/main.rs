@@ -1,6 +1,8 @@
 //! The `bellwire` program: a thin shell on the library.
 
 #[cfg(feature = "nats")]
+mod backup;
+#[cfg(feature = "nats")]
 mod bench;
 #[cfg(feature = "nats")]
 mod connect;
@@ -8,6 +10,8 @@ mod connect;
 mod cosevent;
 mod crash;
 mod daemon;
+#[cfg(feature = "nats")]
+mod dead;
 #[cfg(feature = "demo")]
 mod demo;
 #[cfg(feature = "nats")]
@@ -25,7 +29,11 @@ mod publish;
 mod secrets;
 mod serve;
 #[cfg(feature = "nats")]
+mod start;
+#[cfg(feature = "nats")]
 mod status;
+#[cfg(feature = "nats")]
+mod stream;
 #[cfg(feature = "nats")]
 mod subscribe;
 mod systemd;
@@ -69,6 +77,17 @@ enum Command {
     #[cfg(feature = "nats")]
     #[command(subcommand)]
     Durable(durable::Command),
+    /// List, describe, purge or delete streams
+    #[cfg(feature = "nats")]
+    #[command(subcommand)]
+    Stream(stream::Command),
+    /// List, retry or drop the events that durable consumers have given up
+    #[cfg(feature = "nats")]
+    #[command(subcommand)]
+    Dead(dead::Command),
+    /// Copy a running broker's data into DIR
+    #[cfg(feature = "nats")]
+    Backup(backup::Arguments),
     /// Measure throughput and latency
     #[cfg(feature = "nats")]
     Bench(bench::Arguments),
@@ -164,6 +183,12 @@ fn main() -> ExitCode {
         Command::Sub(arguments) => subscribe::run(arguments),
         #[cfg(feature = "nats")]
         Command::Durable(command) => durable::run(command),
+        #[cfg(feature = "nats")]
+        Command::Stream(command) => stream::run(command),
+        #[cfg(feature = "nats")]
+        Command::Dead(command) => dead::run(command),
+        #[cfg(feature = "nats")]
+        Command::Backup(arguments) => backup::run(arguments),
         #[cfg(feature = "nats")]
         Command::Bench(arguments) => bench::run(arguments),
         #[cfg(feature = "settings")]

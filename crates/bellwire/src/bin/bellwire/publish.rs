@@ -1,15 +1,19 @@
 //! `bellwire pub`.
 
 use std::ffi::OsString;
-use std::io::BufRead;
+use std::io::{BufRead, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use bellwire::client::Outgoing;
+use bellwire::client::{Error, Outgoing};
+use bellwire::nats::streams::EXPECTED_HEADER;
 
 use crate::Failure;
 use crate::connect::Server;
+
+/// How long to wait for a stream to say whether it took a conditional message.
+const RECEIPT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -31,11 +35,19 @@ fn header(text: &str) -> Result<(String, String), &'static str> {
 
 pub fn run(Arguments { subject, body, header: headers, server }: Arguments) -> Result<ExitCode, Failure> {
     let client = server.connect()?;
-    let publish = |body: &[u8]| {
-        client.publish(
-            &subject,
-            headers.iter().fold(Outgoing::new(body), |message, (name, value)| message.header(name, value)),
-        )
+    let is_conditional = headers.iter().any(|(name, _)| name.eq_ignore_ascii_case(EXPECTED_HEADER));
+    let publish = |body: &[u8]| -> Result<(), Failure> {
+        let message = headers.iter().fold(Outgoing::new(body), |message, (name, value)| message.header(name, value));
+        if !is_conditional {
+            return Ok(client.publish(&subject, message)?);
+        }
+        match client.publish_stored(&subject, message, RECEIPT_TIMEOUT) {
+            Ok(receipt) => Ok(writeln!(std::io::stdout(), "{}", receipt.number)?),
+            Err(Error::NoResponders | Error::Timeout) => {
+                Err(format!("no stream has confirmed that it stored {subject}").into())
+            }
+            Err(error) => Err(error.into()),
+        }
     };
     match body {
         Some(body) => publish(body.as_bytes())?,

@@ -17,7 +17,7 @@ pub struct Arguments {
     #[cfg(feature = "settings")]
     #[arg(long, value_name = "FILE")]
     config: Option<std::path::PathBuf>,
-    /// Keep durable subscribers and their events here [default: ~/.local/state/bellwire, once there are any]
+    /// Keep streams, durable subscribers and their events here [default: ~/.local/state/bellwire, once there are any]
     #[cfg(feature = "store")]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<std::path::PathBuf>,
@@ -92,7 +92,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     let reload = |broker: &Broker| match settings(&arguments).and_then(|config| Ok(broker.reload(config)?)) {
         Ok(()) => {
             log::info!(
-                "reloaded the access settings, routes, webhooks and certificates; the rest take effect at the next start"
+                "reloaded the access settings, routes, streams, webhooks and certificates; the rest take effect at the next start"
             )
         }
         Err(failure) => log::error!("kept the old settings: {failure}"),

@@ -2,16 +2,19 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
+use bellwire::Value;
 use bellwire::client::{Ack, Client, Durable, Error, Message, Subscription};
 use bellwire::core::value::TYPE_HEADER;
 use bellwire::nats::durable::{NO_SUCH_SUBSCRIBER, TAKEN_OVER};
+use bellwire::nats::streams::STREAM_HEADER;
 use serde::Deserialize;
 
 use crate::Failure;
 use crate::connect::Server;
 use crate::daemon::say;
+use crate::start::StartOptions;
 use crate::terminal::tame;
 
 const OUTPUT_BYTES: usize = 64 << 10;
@@ -30,6 +33,11 @@ pub struct Arguments {
     /// If that durable subscriber has other subscriptions, replace them with this one
     #[arg(long, requires_all = ["durable", "pattern"])]
     replace: bool,
+    /// Make that durable subscriber a shared one: each message goes to one of its clients
+    #[arg(long, requires = "durable")]
+    shared: bool,
+    #[command(flatten)]
+    start: StartOptions,
     /// Exit after this many messages
     #[arg(long, value_name = "N")]
     count: Option<u64>,
@@ -63,9 +71,9 @@ fn list(subscriptions: &[Wanted]) -> String {
     subscriptions.iter().map(show).collect::<Vec<_>>().join(", ")
 }
 
-/// Receives from the durable subscriber `name`, and returns its subscriptions. One that exists may be a service's,
+/// Makes the durable subscriber `name` if need be, and returns its subscriptions. One that exists may be a service's,
 /// which a look at its queue must not change.
-fn attach(client: &Client, name: &str, wanted: Option<Wanted>, replace: bool) -> Result<Vec<Wanted>, Failure> {
+fn define(client: &Client, name: &str, wanted: Option<Wanted>, replace: bool) -> Result<Vec<Wanted>, Failure> {
     let existing = match client.durable_info(name) {
         Ok(Description { subscriptions }) => Some(subscriptions),
         Err(Error::Server(why)) if wanted.is_some() && why.starts_with(NO_SUCH_SUBSCRIBER) => None,
@@ -89,7 +97,6 @@ fn attach(client: &Client, name: &str, wanted: Option<Wanted>, replace: bool) ->
         }
         (existing, _) => existing.unwrap_or_default(),
     };
-    client.attach_durable(name)?;
     Ok(subscriptions)
 }
 
@@ -105,13 +112,25 @@ fn receive(client: &Client, timeout: Duration) -> Result<Message, Error> {
     }
 }
 
-pub fn run(Arguments { pattern, filter, durable, replace, count, server }: Arguments) -> Result<ExitCode, Failure> {
+pub fn run(
+    Arguments { pattern, filter, durable, replace, shared, start, count, server }: Arguments,
+) -> Result<ExitCode, Failure> {
     let (client, wanted) = (server.connect()?, pattern.map(|pattern| Wanted { pattern, filter }));
     let subscriptions = match (&durable, wanted) {
-        (Some(name), wanted) => attach(&client, name, wanted, replace)?,
+        (Some(name), wanted) => {
+            let subscriptions = define(&client, name, wanted, replace)?;
+            if shared {
+                client.define_durable(Durable::new(name).shared())?;
+            }
+            client.attach_durable(name)?;
+            subscriptions
+        }
         (None, wanted) => {
             let wanted = wanted.ok_or("give a pattern")?;
-            client.subscribe(wanted.subscription())?;
+            match start.start() {
+                Some(start) => client.replay(wanted.subscription(), start)?,
+                None => client.subscribe(wanted.subscription())?,
+            };
             vec![wanted]
         }
     };
@@ -134,6 +153,9 @@ pub fn run(Arguments { pattern, filter, durable, replace, count, server }: Argum
                 received => flush(&mut lines, &mut printed).map(|()| received)?,
             };
             let message = message.map_err(io::Error::other)?;
+            if message.stream_number().is_some() && message.missed() > 0 {
+                say(format_args!("bellwire: missed up to {} event(s) that the stream no longer has", message.missed()));
+            }
             format(&message, &mut lines);
             printed.extend(durable.is_some().then_some(message));
         }
@@ -146,15 +168,37 @@ pub fn run(Arguments { pattern, filter, durable, replace, count, server }: Argum
     }
 }
 
+/// A replayed message's number, and when it was stored in milliseconds since 1970.
+fn place_in_stream(message: &Message) -> Option<(u64, u64)> {
+    Some((message.stream_number()?, message.stream_time()?.duration_since(UNIX_EPOCH).ok()?.as_millis() as u64))
+}
+
 fn json_line(message: &Message, line: &mut Vec<u8>) {
-    message.to_value().write_json(line);
+    let mut value = message.to_value();
+    if let (Some((number, time)), Value::Fields(fields)) = (place_in_stream(message), &mut value) {
+        // The new fields say what the stream's headers do.
+        fields.retain_mut(|(name, field)| match field {
+            Value::Fields(headers) if **name == *"headers" => {
+                headers.retain(|(name, _)| !name.starts_with(STREAM_HEADER));
+                !headers.is_empty()
+            }
+            _ => true,
+        });
+        fields.splice(..0, [("seq".into(), number.into()), ("time_ms".into(), time.into())]);
+    }
+    value.write_json(line);
     line.push(b'\n');
 }
 
 fn readable(message: &Message, line: &mut Vec<u8>) {
+    let place = place_in_stream(message);
+    if let Some((number, time)) = place {
+        let _ = write!(line, "{number}  {:.3}  ", jiff::Timestamp::from_millisecond(time as i64).unwrap_or_default());
+    }
     let body = str::from_utf8(message.body()).map_or_else(|_| message.body().escape_ascii().to_string(), tame);
     let _ = writeln!(line, "{}  {body}", tame(&message.subject()));
-    for (name, value) in message.headers().filter(|(name, _)| name != TYPE_HEADER) {
+    let is_shown = |name: &str| name != TYPE_HEADER && !(place.is_some() && name.starts_with(STREAM_HEADER));
+    for (name, value) in message.headers().filter(|(name, _)| is_shown(name)) {
         let _ = writeln!(line, "    {}: {}", tame(&name), tame(&value));
     }
 }

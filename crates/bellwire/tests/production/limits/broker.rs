@@ -1,4 +1,4 @@
-//! The limits that every wire shares, and those of durable subscribers.
+//! The limits that every wire shares, and those of durable subscribers and streams.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
@@ -72,5 +72,15 @@ pub const PROBES: &[(&str, Probe)] = &[
         trial
             .site()
             .takes(&each(count, |name| open(&name.to_string(), "") + &format!("SUB $BW.queue.{name} {name}\r\n")))
+    }),
+    ("Memory for all streams in memory", |trial, bytes| {
+        let site = trial.site_with("streams.a = { subjects = ['a'], storage = 'memory' }");
+        let (mut client, event) = (site.nats(), publish("a", &"x".repeat(32 << 10)));
+        let were_taken = (0..bytes >> 15).all(|_| client.takes(&event));
+        let were_kept = were_taken && site.client("").stream_info("a").unwrap().events == bytes as u64 >> 15;
+        site.survived(were_kept)
+    }),
+    ("Replays on one connection", |trial, count| {
+        trial.site_with("streams.a.subjects = ['a']").takes(&each(count, |sid| format!("SUB $BW.replay.1.a {sid}\r\n")))
     }),
 ];

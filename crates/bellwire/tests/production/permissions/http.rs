@@ -33,10 +33,10 @@ pub fn requests() -> Vec<Operation> {
     all
 }
 
-pub fn stream() -> Operation {
-    let operation = Operation::new("a stream", &[Subscribe("a")], "403 Forbidden", |stage| {
-        let mut client = open(stage, "GET /events/a", "");
-        Box::new(move |stage| stage.sees_received("a", &mut client))
+pub fn stream(path: &'static str, subject: &'static str) -> Operation {
+    let operation = Operation::new("a stream", &[Subscribe(subject)], "403 Forbidden", move |stage| {
+        let mut client = open(stage, &format!("GET /events/{path}"), "");
+        Box::new(move |stage| stage.sees_received(subject, &mut client))
     });
     operation.ending_with("event: denied")
 }

@@ -23,6 +23,8 @@ use tap::Tap;
 /// Most of each test is spent making sure that nothing arrives.
 const TESTS_AT_ONCE: usize = 6;
 
+const STREAM: &str = "[streams.S]\nsubjects = ['s']\n";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Right {
     Publish(&'static str),
@@ -183,7 +185,7 @@ fn settings(actor: Actor, needs: &[Right], withdrawal: Option<Withdrawal>) -> St
         _ => user("ann", &publish, &subscribe),
     };
     let others = ["root", "bob"].map(|name| user(name, &[">", "$BW.>"], &[">"])).concat();
-    actors + &others + corba::SPARE_CHANNELS
+    actors + &others + STREAM + corba::SPARE_CHANNELS
 }
 
 fn run(actor: Actor, operation: &Operation, withdrawal: Withdrawal) {
@@ -239,9 +241,16 @@ fn on_nats() {
 }
 
 #[test]
+fn on_streams() {
+    let violation = "-ERR 'Authorization Violation'";
+    run_all(Actor::User(violation, violation), &nats::stream_operations());
+    run_all(Actor::User("401 Unauthorized", "event: denied"), &[http::stream("s?from=1", "s")]);
+}
+
+#[test]
 fn on_http() {
     run_all(Actor::User("401 Unauthorized", "401 Unauthorized"), &http::requests());
-    run_all(Actor::User("401 Unauthorized", "event: denied"), &[http::stream()]);
+    run_all(Actor::User("401 Unauthorized", "event: denied"), &[http::stream("a", "a")]);
 }
 
 #[test]

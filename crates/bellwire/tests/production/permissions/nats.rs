@@ -150,6 +150,54 @@ pub fn operations() -> Vec<Operation> {
     all
 }
 
+fn replaying(needs: &[Right], subject: &'static str) -> Operation {
+    let operation = Operation::new(subject, needs, SUBSCRIPTION_DENIED, move |stage| {
+        let mut client = connect(stage, "ann");
+        prepare(&mut client, &format!("SUB {subject} 7\r\n"));
+        Box::new(move |stage| stage.sees_received("s", &mut client))
+    });
+    operation.ending_with(".s\" (sid \"7\")'")
+}
+
+/// A request about what is stored. Before each, the stream `S` gets an event, whose number takes the place of `N` in `body`.
+fn managing(needs: &[Right], subject: &'static str, body: &'static str, proof: &'static str) -> Operation {
+    Operation::new(subject, needs, "", move |stage| {
+        let mut client = connect(stage, "ann");
+        Box::new(move |stage| {
+            let receipt = ask(stage, "root", "s", "");
+            let number = receipt.rsplit(':').next().unwrap().trim_end_matches(['}', '\r', '\n']);
+            let told = exchange(&mut client, &publish(subject, "_INBOX.ann", &body.replace('N', number)));
+            Outcome { took_effect: told.contains(proof), told }
+        })
+    })
+}
+
+pub fn stream_operations() -> Vec<Operation> {
+    let mut all = vec![
+        replaying(&[Subscribe("s")], "$BW.replay.1.s"),
+        replaying(&[Subscribe("s"), Publish("$BW.filter")], "$BW.replay.new.$BW.where.dHJ1ZQ.s"),
+    ];
+    for (subject, body, proof) in [
+        ("$BW.stream.list", "", r#""name":"S""#),
+        ("$BW.stream.info.S", "", r#""name":"S""#),
+        ("$BW.stream.purge.S", "", r#""removed""#),
+        ("$BW.stream.remove.S", r#"{"seq":N}"#, r#""removed""#),
+        ("$BW.stream.delete.S", "", r#""removed""#),
+    ] {
+        let operation = managing(&[Publish(subject)], subject, body, proof);
+        all.push(Operation { refusal: PUBLISH_DENIED, revocation: PUBLISH_DENIED, ..operation });
+    }
+    for (subject, body, proof) in [
+        ("$BW.letters.list", "", r#""count""#),
+        ("$BW.letters.retry", r#"{"all":true}"#, r#""count""#),
+        ("$BW.letters.drop", r#"{"all":true}"#, r#""count""#),
+        ("$BW.backup.start", "", r#""files""#),
+    ] {
+        all.push(managing(&[Publish(subject), Publish("$BW.admin")], subject, body, proof));
+    }
+    all
+}
+
 /// A subscription of ann's durable subscriber, which root reads.
 pub fn durable_subscription() -> Operation {
     let operation = Operation::new("a durable subscription", &[Subscribe("a")], "", |stage| {
