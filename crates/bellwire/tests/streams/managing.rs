@@ -44,7 +44,9 @@ fn deleting_ends_the_readers_and_a_reload_makes_the_stream_anew() {
     server.publish("orders.new", 1..=2);
     let mut reader = Process::start(&mut server.command("sub orders.> --from 2"));
     reader.stdout.find(r#""seq":2"#);
-    server.lines("stream delete orders");
+    let said = server.command("stream delete orders").output().unwrap().stderr;
+    assert_has(String::from_utf8(said).unwrap(), "with 2 event(s)\nbellwire: it is still in the settings");
+    server.process.stderr.find("not stored until the next reload");
     reader.stderr.find("deleted");
     assert_eq!(reader.wait().code(), Some(1));
     assert_has(server.failure("stream info orders"), "there is no stream called orders");

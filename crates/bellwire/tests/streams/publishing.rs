@@ -48,6 +48,19 @@ fn a_conflict_is_told_or_else_logged() {
 }
 
 #[test]
+fn events_from_a_cluster_are_stored_and_their_conflicts_logged() {
+    let cluster = Server::start("");
+    let server = Server::start(&format!("cluster.join = ['nats://{}']\n{ORDERS}", cluster.nats));
+    let (mut raw, client) = (cluster.raw(), server.client());
+    eventually("the link is up", || {
+        raw.exchange("PUB orders.a 0\r\n\r\n");
+        client.stream_info("orders").unwrap().events > 0
+    });
+    raw.exchange(&expecting("orders.a", "0"));
+    server.process.stderr.find("an event on orders.a was not stored in the stream orders");
+}
+
+#[test]
 fn one_of_many_publishers_that_expect_a_number_wins() {
     let server = Server::start(ORDERS);
     let try_first =

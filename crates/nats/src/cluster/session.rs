@@ -14,6 +14,7 @@ use super::Member;
 use super::envelope::{self, Origin};
 use super::handshake::{Connection, Info};
 use crate::codec::{ARGUMENT_BYTES_MAX, ClientOp, Frame, ServerOp, headers};
+use crate::streams::receipts;
 
 /// A silent server is pinged after this long, and given up after as long again.
 const SILENCE: Duration = Duration::from_secs(10);
@@ -207,7 +208,10 @@ impl Session<'_> {
     fn poll_import(&mut self, context: &mut Context<'_>) -> Poll<Result<(), End>> {
         if let Some(ticket) = &mut self.waiting {
             // What could not be stored has been counted.
-            let _ = ready!(Pin::new(ticket).poll(context));
+            let _ = ready!(Pin::new(&mut *ticket).poll(context));
+            for storing in ticket.storing() {
+                receipts::log_conflicts(&storing.append, &self.member.channel, &self.throttled_log);
+            }
             self.waiting = None;
         }
         if !ready!(self.connection.transport.poll_read(context)).map_err(broken)? {

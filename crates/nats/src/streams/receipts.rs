@@ -1,7 +1,7 @@
 //! What a publisher is told of the events that streams wanted.
 
 use bellwire_core::subject::{self, Pattern};
-use bellwire_core::{Append, Batch, Channel, Event, Receipt, Subscriber};
+use bellwire_core::{Append, Batch, Channel, Conflict, Event, Receipt, Subscriber};
 use bellwire_net::ThrottledLog;
 use bellwire_store::Store;
 use serde::Serialize;
@@ -39,16 +39,12 @@ pub(crate) fn tell(append: &Append, channel: &Channel, publisher: &Subscriber, l
             Err(conflict) => {
                 // It goes alone, to show whether it reached the client, and after the answers before it.
                 send(std::mem::take(&mut answers), channel, publisher);
-                let error = format!("not stored in the stream {stream}: {conflict}");
+                let error = describe(stream, conflict);
                 let body = to_json(&Conflicted { error: &error, stream, last: conflict.last });
                 let (header, _) = error_message(&error);
                 let answer = Batch::of(Event { headers: header.as_bytes(), ..Event::new(event.reply, &body) });
                 if !answer.is_ok_and(|answer| channel.notify(publisher, answer)) {
-                    log.warn(format_args!(
-                        "{}: an event on {} was {error}",
-                        channel.name(),
-                        subject::redact(event.subject)
-                    ));
+                    log_conflict(&event, &error, channel, log);
                 }
             }
         }
@@ -62,6 +58,23 @@ pub(crate) fn of_duplicate(store: &Store, event: &Event<'_>) -> Option<String> {
     let is_taken =
         !subject::is_private(event.subject) && stream.options().subjects.iter().any(|own| own.matches(event.subject));
     is_taken.then(|| to_json(&Duplicate { stream: stream.name(), duplicate: true }))
+}
+
+/// For a publisher that cannot be told anything.
+pub(crate) fn log_conflicts(append: &Append, channel: &Channel, log: &ThrottledLog) {
+    for Receipt { event, stream, number } in append.receipts() {
+        if let Err(conflict) = number {
+            log_conflict(&event, &describe(stream, conflict), channel, log);
+        }
+    }
+}
+
+fn describe(stream: &str, conflict: Conflict) -> String {
+    format!("not stored in the stream {stream}: {conflict}")
+}
+
+fn log_conflict(event: &Event<'_>, error: &str, channel: &Channel, log: &ThrottledLog) {
+    log.warn(format_args!("{}: an event on {} was {error}", channel.name(), subject::redact(event.subject)));
 }
 
 fn send(answers: Batch, channel: &Channel, publisher: &Subscriber) {

@@ -83,6 +83,11 @@ pub(crate) fn answer(store: &Store, who: &Identity, rest: &[u8], body: &[u8]) ->
             }
         }
         "delete" => {
+            if !stream.options().subjects.is_empty() {
+                log::warn!(
+                    "the stream {name} is being deleted, so its subjects are not stored until the next reload or start"
+                );
+            }
             let events = stream.info().events;
             stream.delete();
             events

@@ -44,7 +44,7 @@ impl Server {
         self.connect_with(options)
     }
 
-    /// For work that ends with its connection, so that reconnecting would be no use.
+    /// For a command that makes its requests and exits. It fails if the connection breaks, and reports errors itself.
     pub fn connect_once(&self) -> Result<Client, Error> {
         let mut options = Options::default();
         options.reconnect_for = Duration::ZERO;

@@ -61,7 +61,7 @@ impl Choice {
 pub fn run(command: Command) -> Result<ExitCode, Failure> {
     let (Command::List(choice) | Command::Retry(Change { choice, .. }) | Command::Drop(Change { choice, .. })) =
         &command;
-    let (client, mut done, mut failed) = (choice.server.connect()?, 0, Vec::new());
+    let (client, mut done, mut failed) = (choice.server.connect_once()?, 0, Vec::new());
     for (letters, number) in choice.requests() {
         let found_before = done + failed.len() as u64;
         match command {

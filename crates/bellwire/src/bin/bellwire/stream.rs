@@ -44,18 +44,25 @@ pub struct Arguments {
 
 pub fn run(command: Command) -> Result<ExitCode, Failure> {
     match command {
-        Command::List(server) => server.connect()?.streams()?.iter().try_for_each(print)?,
-        Command::Info(Arguments { name, server }) => print(&server.connect()?.stream_info(&name)?)?,
+        Command::List(server) => server.connect_once()?.streams()?.iter().try_for_each(print)?,
+        Command::Info(Arguments { name, server }) => print(&server.connect_once()?.stream_info(&name)?)?,
         Command::Purge { stream: Arguments { name, server }, before } => {
-            let removed = server.connect()?.purge_stream(&name, before)?;
+            let removed = server.connect_once()?.purge_stream(&name, before)?;
             say(format_args!("bellwire: removed {removed} event(s)"));
         }
         Command::Remove { stream: Arguments { name, server }, number } => {
-            server.connect()?.remove_from_stream(&name, number)?
+            server.connect_once()?.remove_from_stream(&name, number)?
         }
         Command::Delete(Arguments { name, server }) => {
-            let removed = server.connect()?.delete_stream(&name)?;
-            say(format_args!("bellwire: deleted {name}, with {removed} event(s)"));
+            let client = server.connect_once()?;
+            // Its user may have the right to delete it, and not to describe it.
+            let is_in_settings = client.stream_info(&name).is_ok_and(|stream| !stream.subjects.is_empty());
+            say(format_args!("bellwire: deleted {name}, with {} event(s)", client.delete_stream(&name)?));
+            if is_in_settings {
+                say(format_args!(
+                    "bellwire: it is still in the settings, but stores nothing until the next reload or start"
+                ));
+            }
         }
     }
     Ok(ExitCode::SUCCESS)
