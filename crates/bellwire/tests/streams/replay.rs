@@ -202,6 +202,21 @@ fn a_reader_is_told_when_a_reload_takes_its_subjects_from_the_stream() {
 }
 
 #[test]
+fn a_reader_that_is_behind_gets_the_rest_of_a_stream_that_has_left_the_settings() {
+    let server = Server::start(ORDERS);
+    let (mut raw, publisher, body) = (server.raw(), server.client(), "x".repeat(100_000));
+    raw.exchange("SUB $BW.replay.new.orders.> 7\r\n");
+    for _ in 0..100 {
+        publisher.publish_stored("orders.a", &body, PATIENCE).unwrap();
+    }
+    server.reload("");
+    for number in 1..=100 {
+        assert!(raw.next().contains(&format!("Sequence: {number}\r\n")), "{number} is missing");
+    }
+    assert_has(raw.next(), "no longer takes these subjects");
+}
+
+#[test]
 fn a_slow_reader_holds_nobody_up_and_is_told_all_that_it_missed() {
     const COUNT: u64 = 4000;
     let server = Server::start(&format!("{ORDERS}max_events = 50"));

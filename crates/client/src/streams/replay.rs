@@ -92,7 +92,8 @@ impl Replays {
         }
         let cause = message.header(ERROR_HEADER)?.into_owned();
         wire.forget_subscription(serial);
-        if let State::Starting = replay.state {
+        // With a position, it was taken and has ended already, which the program learns after its messages.
+        if let (State::Starting, None) = (&replay.state, &replay.position) {
             replay.state = State::Refused(cause);
             return None;
         }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bellwire_core::filter::Selector;
 use bellwire_core::subject::{Pattern, is_private};
@@ -28,8 +28,10 @@ pub(crate) struct Replay {
     filter: Option<Arc<dyn Selector>>,
     stream: String,
     reader: StreamReader,
-    /// The number to resume from once it has caught up, while the client is still to be told of that.
-    resume_from: Option<u64>,
+    /// Once it has caught up, it has had all that is below this number.
+    next: u64,
+    /// Whether the client is still to be told that number.
+    owes_position: bool,
     /// Events that are to be reported with the next message.
     missed: u64,
     /// How many messages it has had, and may have.
@@ -118,7 +120,8 @@ impl Replay {
                 pattern,
                 filter,
                 stream: stream.name().into(),
-                resume_from: tells_position.then_some(last + 1),
+                next: last + 1,
+                owes_position: tells_position,
                 missed: 0,
                 sent: 0,
                 messages_max: u64::MAX,
@@ -160,22 +163,32 @@ impl Replay {
 
     /// It is `None` when the broker stops, which the client learns from the connection's end.
     fn poll_allowed_page(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Page>, Refusal>> {
-        let page = match self.reader.poll_page(context) {
-            Poll::Ready(Err(ReadError::Stopping)) => return Poll::Ready(Ok(None)),
+        if std::mem::take(&mut self.was_reloaded) {
+            self.apply_reload()?;
+        }
+        if self.is_retired && self.is_caught_up {
+            return Poll::Ready(Err(format!("the stream {} no longer takes these subjects", self.stream).into()));
+        }
+        let page = match ready!(self.reader.poll_page(context)) {
+            Err(ReadError::Stopping) => return Poll::Ready(Ok(None)),
             page => page?,
         };
         // Checking after the page is read keeps out every event that was published after a reload.
-        if page.is_ready() || self.was_reloaded {
-            check_rights(&self.server, &self.who, &self.pattern, self.filter.is_some())?;
+        check_rights(&self.server, &self.who, &self.pattern, self.filter.is_some())?;
+        Poll::Ready(Ok(Some(page)))
+    }
+
+    fn apply_reload(&mut self) -> Result<(), Refusal> {
+        check_rights(&self.server, &self.who, &self.pattern, self.filter.is_some())?;
+        // If it has been deleted, the reader says so.
+        let Some(stream) = self.server.store.stream(&self.stream) else { return Ok(()) };
+        self.is_retired = !stream.options().subjects.iter().any(|own| own.overlaps(&self.pattern));
+        if self.is_retired && self.is_caught_up && self.next <= stream.info().last {
+            // More has been stored since it caught up. Only a new reader is sure to report the end again.
+            self.reader = stream.read(self.pattern.clone(), Start::Number(self.next));
+            self.is_caught_up = false;
         }
-        if std::mem::take(&mut self.was_reloaded) {
-            let subjects = self.server.store.stream(&self.stream).map(|stream| stream.options().subjects);
-            self.is_retired = !subjects.iter().flatten().any(|own| own.overlaps(&self.pattern));
-        }
-        if self.is_retired && self.is_caught_up && page.is_pending() {
-            return Poll::Ready(Err(format!("the stream {} no longer takes these subjects", self.stream).into()));
-        }
-        page.map(|page| Ok(Some(page)))
+        Ok(())
     }
 
     fn write_page(&mut self, page: &Page, former: &Former, buffer: &mut Vec<u8>) {
@@ -186,6 +199,7 @@ impl Replay {
             if self.sent >= self.messages_max {
                 return;
             }
+            self.next = self.next.max(number + 1);
             let converted = match former.hub.selects(self.filter.as_deref(), &event) {
                 Ok(false) => continue,
                 Ok(true) => former.convert_stored(&event).map_err(|error| error.to_string()),
@@ -216,8 +230,9 @@ impl Replay {
             self.sent += 1;
         }
         // A client that resumed from there would never hear of what it has missed.
-        if let Some(next) = self.resume_from.take_if(|_| page.is_last && self.missed == 0) {
-            let lines = format!("{STREAM_HEADER}: {}\r\n{NEXT_HEADER}: {next}\r\n", self.stream);
+        if self.owes_position && page.is_last && self.missed == 0 {
+            self.owes_position = false;
+            let lines = format!("{STREAM_HEADER}: {}\r\n{NEXT_HEADER}: {}\r\n", self.stream, self.next);
             write_notice(former, &self.sid, &lines, "", buffer);
         }
     }
