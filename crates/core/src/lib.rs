@@ -44,4 +44,5 @@ pub use queue::subscriber::{Status, Subscriber, SubscriberOptions, SubscriberSta
 pub use routing::channel::{Admission, Channel, ChannelStats, Refusal, Ticket};
 pub use routing::republish::{ROUTED_HEADER, Route, RouteError};
 pub use routing::table::{SubscribeError, Subscription};
+pub use routing::trie::{Found, Trie};
 pub use source_error::SourceError;

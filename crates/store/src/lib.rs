@@ -32,6 +32,7 @@ mod version_1;
 pub use crate::log::Clock;
 pub use crate::log::recovery::OpenError;
 pub use backup::Backup;
+pub use catalog::followers::Retention;
 pub use consumer::named::{Interest, InterestError, Named, Profile};
 pub use disk::{Directory, Disk, DiskFile};
 pub use notebook::Notebook;

@@ -4,17 +4,21 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bellwire_core::subject::Pattern;
 use bellwire_core::value::Value;
 use bellwire_core::{Commit, DropReason, Hub};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use crate::catalog::track::TrackId;
 use crate::catalog::{Catalog, Owner, state_file};
+use crate::consumer::Consumers;
 use crate::disk::Memory;
+use crate::log::reader::Job;
 use crate::log::recovery::{OpenError, recover};
 use crate::log::{Clock, Log, LogOptions};
 use crate::stream::dead_letters;
-use crate::{Directory, Disk, Named, Profile, Stream, StreamLimits, StreamOptions};
+use crate::stream::follower::Follower;
+use crate::{Directory, Disk, Named, Profile, Retention, Start, Stream, StreamLimits, StreamOptions};
 
 /// How a [`Store`] is set up.
 #[derive(Clone)]
@@ -92,6 +96,15 @@ pub enum CreateError {
     /// It was to be stored.
     #[error("this broker has no data directory")]
     NoDisk,
+    /// It was to follow a stream with a pattern that its identity may not use.
+    #[error("permission to subscribe was denied")]
+    Denied,
+    /// It was to follow a work queue from later than its start.
+    #[error("a subscriber of a work queue starts from the first event")]
+    LeavesWork,
+    /// It was to follow a work queue, and another wants some of the same subjects.
+    #[error("another subscriber of that work queue has some of those subjects; share that one instead")]
+    SharesWork,
 }
 
 /// One broker's streams and named subscribers. Clones are the same store.
@@ -119,14 +132,16 @@ impl Store {
         StreamOptions::check_all(&options.streams)?;
         let catalog = options.recover()?.unwrap_or_else(|| Catalog::new(fastrand::u32(..)));
         let StoreOptions { disk, on_demand, disk_limit, memory_limit, named_max, streams, dead_letters, .. } = options;
-        let on_disk = LogOptions { disk, limit: disk_limit, dead_letter_limits: dead_letters, clock: clock.clone() };
-        let in_memory = LogOptions {
-            disk: Some(Arc::new(Memory::default())),
-            limit: memory_limit,
-            dead_letter_limits: None,
-            clock,
+        let consumers = Arc::<RwLock<Consumers>>::default();
+        let log = |catalog, disk, limit, dead_letter_limits| {
+            Log::new(
+                hub,
+                catalog,
+                LogOptions { disk, limit, dead_letter_limits, clock: clock.clone(), consumers: consumers.clone() },
+            )
         };
-        let (log, memory_log) = (Log::new(hub, catalog, on_disk), Log::new(hub, Catalog::new(0), in_memory));
+        let memory_log = log(Catalog::in_memory(), Some(Arc::new(Memory::default()) as _), memory_limit, None);
+        let log = log(catalog, disk, disk_limit, dead_letters);
         let store = Self { log, memory_log, setting_streams: Arc::default(), on_demand, named_max };
         match store.restore().and_then(|()| Ok(store.set_streams(&streams)?)) {
             Ok(()) => Ok(store),
@@ -139,32 +154,45 @@ impl Store {
 
     /// Makes the consumers and streams that the catalog defines.
     fn restore(&self) -> Result<(), OpenError> {
-        let (log, mut definitions) = (&self.log, Vec::new());
-        for (owner, notes) in &log.catalog.lock().definitions {
-            if !matches!(owner, Owner::Notebook(_)) {
-                definitions.push((owner.clone(), notes.clone()));
-            }
-        }
+        let log = &self.log;
         let damaged = || OpenError::DamagedState(log.disk().path().join(state_file::NAME));
-        for (owner, notes) in definitions {
-            match owner {
-                Owner::Consumer(id) => {
-                    let named = Named::restore(log, id, &notes).ok_or_else(damaged)?;
-                    let lanes: Vec<_> = log
-                        .catalog
-                        .lock()
-                        .tracks
-                        .range(TrackId::all_of(id))
-                        .map(|(_, it)| (it.end, it.load()))
-                        .collect();
-                    for (end, load) in lanes {
-                        named.subscriber().stored(end, load);
-                    }
-                    log.consumers.write().add(&named);
-                }
-                Owner::Stream(id) => log.add_restored(Stream::restore(log, id, &notes).ok_or_else(damaged)?),
+        let (mut streams, mut consumers) = (Vec::new(), Vec::new());
+        for (owner, notes) in &log.catalog.lock().definitions {
+            match *owner {
+                Owner::Stream(id) => streams.push((id, notes.clone())),
+                Owner::Consumer(id) => consumers.push((id, notes.clone())),
                 Owner::Notebook(_) => {}
             }
+        }
+        for (id, notes) in streams {
+            log.add_restored(Stream::restore(log, id, &notes).ok_or_else(damaged)?);
+        }
+        let mut restored = Vec::new();
+        for (id, notes) in consumers {
+            let follower = Follower::restore(log, id, &notes);
+            if follower.is_none() && Follower::is_in(&notes) {
+                // A crash came between the deletion of its stream and its own.
+                let mut catalog = log.catalog.lock();
+                catalog.remove(Owner::Consumer(id));
+                catalog.discard(id);
+                continue;
+            }
+            let named = Named::restore(log, id, &notes, follower).ok_or_else(damaged)?;
+            log.consumers.write().add(&named);
+            if let Some(follower) = named.follower() {
+                follower.begin();
+            }
+            let catalog = log.catalog.lock();
+            let lanes: Vec<_> = catalog.tracks.range(TrackId::all_of(id)).map(|(_, it)| (it.end, it.load())).collect();
+            drop(catalog);
+            for (end, load) in lanes.into_iter().filter(|(_, load)| load.events > 0) {
+                named.subscriber().stored(end, load);
+            }
+            restored.push(named);
+        }
+        // No thread may start before all are known, or a stream would let go of what only the last one wants.
+        for named in restored.iter().filter(|named| named.stream().is_some()) {
+            let _ = log.read(Some(Job::Count { consumer: named.id() }));
         }
         dead_letters::resume(log);
         log.resume();
@@ -191,21 +219,61 @@ impl Store {
             return Err(CreateError::NoDisk);
         }
         let id = self.log.catalog.lock().new_id();
-        let named = Named::new(&self.log, id, profile, memo);
-        let mut consumers = self.log.consumers.write();
-        let refusal = match consumers.find(&named.profile().kind, &named.profile().name) {
-            Some(_) => CreateError::Exists,
-            None if consumers.len() >= self.named_max => CreateError::TooMany,
-            None => {
-                consumers.add(&named);
-                // Nobody may find it, and write a note of it, before it has its first.
-                named.save(&self.log);
-                return Ok(named);
+        self.register(&self.log, Named::new(&self.log, id, profile, memo, None), |_| Ok(()))
+    }
+
+    /// Makes a named subscriber that is a place in `stream`. It gets the events there that `pattern` matches, from
+    /// `start` on, with their sequence numbers as its delivery numbers. It is kept as the stream is, on disk or in
+    /// memory, and is deleted with it. Its events take no space of their own, so its limits do not apply.
+    pub fn follow(
+        &self,
+        stream: &Stream,
+        pattern: Pattern,
+        start: Start,
+        profile: Profile,
+        memo: Value,
+    ) -> Result<Named, CreateError> {
+        let log = stream.log();
+        if stream.options().retention == Retention::WorkQueue && !matches!(start, Start::Number(0 | 1)) {
+            return Err(CreateError::LeavesWork);
+        }
+        let id = log.catalog.lock().new_id();
+        let follower = Follower::new(id, stream, pattern.clone(), start);
+        let named = Named::new(log, id, Profile { stored: true, ..profile }, memo, Some(follower));
+        let may_subscribe = named.subscriber().may_subscribe(&pattern);
+        self.register(log, named, |consumers| {
+            let rival = log.catalog.lock().followers.rival(stream.id(), &pattern);
+            match rival.filter(|&rival| !consumers.is_closed(rival)) {
+                _ if !may_subscribe => Err(CreateError::Denied),
+                Some(_) => Err(CreateError::SharesWork),
+                None => Ok(()),
             }
+        })
+    }
+
+    /// Gives a new subscriber its name, and its first notes, unless that or `check` is refused.
+    fn register(
+        &self,
+        log: &Log,
+        named: Named,
+        check: impl FnOnce(&Consumers) -> Result<(), CreateError>,
+    ) -> Result<Named, CreateError> {
+        let mut consumers = log.consumers.write();
+        let allowed = match consumers.find(&named.profile().kind, &named.profile().name) {
+            Some(_) => Err(CreateError::Exists),
+            None if consumers.len() >= self.named_max => Err(CreateError::TooMany),
+            None => check(&consumers),
         };
-        drop(consumers);
-        named.subscriber().close(DropReason::Disconnected);
-        Err(refusal)
+        if let Err(refusal) = allowed {
+            drop(consumers);
+            named.subscriber().close(DropReason::Disconnected);
+            return Err(refusal);
+        }
+        consumers.add(&named);
+        // Nobody may find it, and write a note of it, before it has its first.
+        named.save(log);
+        named.begin_to_follow();
+        Ok(named)
     }
 
     /// The subscriber of this kind and name.
@@ -220,7 +288,7 @@ impl Store {
 
     /// Ends once the changes so far to `named`, acknowledgements included, are on disk.
     pub fn sync(&self, named: &Named) -> Commit {
-        if named.profile().stored { self.log.sync() } else { Commit::ended(Ok(())) }
+        named.sync()
     }
 
     /// The bytes of the log.

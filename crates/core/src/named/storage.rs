@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::{Append, Commit, StorageError};
 use crate::queue::block::Run;
-use crate::{Batch, DropReason, Load, Parcel};
+use crate::{Batch, DropReason, Event, Load, Parcel};
 
 /// Looks after named subscribers: it has the clock, and the disk for stored queues. Its methods
 /// are called with locks held, so they must neither block nor call back. [`oldest`](Self::oldest) is the exception.
@@ -134,7 +134,25 @@ pub struct Fetched {
     /// The number to go on from.
     pub next: u64,
     /// How many deliveries before that could not be read, and why.
-    pub lost: Option<(usize, String)>,
+    pub lost: Option<(usize, DropReason, String)>,
+}
+
+impl Fetched {
+    /// Adds `piece`, which is one delivery of `event`. It joins the last piece if it can.
+    #[inline]
+    pub fn add(&mut self, piece: Piece, event: &Event<'_>) {
+        match self.pieces.last_mut() {
+            // The time matters only to events with a time to live, which is a header.
+            Some(last)
+                if (last.events.end, last.number + last.events.len() as u64) == (piece.events.start, piece.number)
+                    && (last.tag, last.sent_before) == (piece.tag, piece.sent_before)
+                    && (last.since == piece.since || event.headers.is_empty()) =>
+            {
+                last.events.end += 1;
+            }
+            _ => self.pieces.push(piece),
+        }
+    }
 }
 
 /// Consecutive events of a [`Fetched`] batch, with consecutive numbers.

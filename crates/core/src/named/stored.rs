@@ -65,7 +65,7 @@ impl Subscriber {
                 consumer.add_fetched(lanes, entries, &block, self.hub().budget());
             }
         }
-        self.count_damaged(&mut state, lost);
+        self.count_lost(&mut state, lost);
         state.wake_reader();
         self.enforce_limits(state);
     }
@@ -102,7 +102,7 @@ impl Subscriber {
                 consumer.forget_set_aside(unfetched);
             }
         }
-        self.count_damaged(&mut state, lost);
+        self.count_lost(&mut state, lost);
         self.settle(state, expired, Some((DropReason::Expired, "")));
     }
 
@@ -113,11 +113,11 @@ impl Subscriber {
         state.delivered += load.events as u64;
     }
 
-    fn count_damaged(&self, state: &mut State, lost: Option<(usize, String)>) {
-        if let Some((events, why)) = lost {
+    fn count_lost(&self, state: &mut State, lost: Option<(usize, DropReason, String)>) {
+        if let Some((events, reason, why)) = lost {
             state.queue.remove(Load { events, bytes: 0 });
-            state.count_dropped(DropReason::Damaged, events);
-            self.hub().log_drop(&self.options().name, DropReason::Damaged, &why, events);
+            state.count_dropped(reason, events);
+            self.hub().log_drop(&self.options().name, reason, &why, events);
         }
     }
 }

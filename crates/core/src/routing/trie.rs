@@ -7,12 +7,12 @@ use smallvec::SmallVec;
 use crate::subject::{Pattern, tokens};
 
 /// The values under one pattern. Most patterns have one, which then needs no second look in memory.
-pub(crate) type List<T> = SmallVec<[T; 1]>;
+pub type List<T> = SmallVec<[T; 1]>;
 /// The lists that match one subject.
-pub(crate) type Found<'a, T> = SmallVec<[&'a [T]; 4]>;
+pub type Found<'a, T> = SmallVec<[&'a [T]; 4]>;
 
 /// Values filed under patterns and found by subject.
-pub(crate) struct Trie<T> {
+pub struct Trie<T> {
     /// Filed under the pattern that ends here.
     exact: List<T>,
     branches: Option<Box<Branches<T>>>,
@@ -34,7 +34,7 @@ impl<T> Default for Trie<T> {
 
 impl<T> Trie<T> {
     /// Changes the list filed under `pattern`, growing or pruning the tree to suit.
-    pub(crate) fn edit(&mut self, pattern: &Pattern, change: impl FnOnce(&mut List<T>)) {
+    pub fn edit(&mut self, pattern: &Pattern, change: impl FnOnce(&mut List<T>)) {
         self.edit_below(&mut tokens(pattern.as_bytes()), change);
     }
 
@@ -61,7 +61,7 @@ impl<T> Trie<T> {
     }
 
     /// Adds to `found` each non-empty list whose pattern matches `subject`.
-    pub(crate) fn find<'a>(&'a self, mut subject: &[u8], found: &mut Found<'a, T>) {
+    pub fn find<'a>(&'a self, mut subject: &[u8], found: &mut Found<'a, T>) {
         let mut node = self;
         while !subject.is_empty() {
             let Some(branches) = &node.branches else { return };

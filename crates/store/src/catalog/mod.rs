@@ -3,10 +3,12 @@
 //!
 //! These types are the format. Changing one needs a new version, and a migration.
 
+pub(crate) mod followers;
 pub(crate) mod ranges;
 pub(crate) mod state_file;
 pub(crate) mod track;
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
@@ -14,6 +16,7 @@ use bellwire_core::{LANE_NUMBERS, Load};
 use rangemap::{RangeMap, RangeSet};
 use serde::{Deserialize, Serialize};
 
+use followers::Followers;
 use track::{Holding, Track, TrackId};
 
 /// What is defined of one owner, by key.
@@ -35,6 +38,8 @@ pub(crate) struct Catalog {
     pub(crate) tracks: BTreeMap<TrackId, Track>,
     /// By publisher.
     pub(crate) marks: BTreeMap<Vec<u8>, Mark>,
+    #[serde(skip)]
+    pub(crate) followers: Followers,
     #[serde(skip)]
     unwritten: Unwritten,
     /// True once the data directory has a state file of this catalog.
@@ -122,6 +127,11 @@ impl Catalog {
         Self { salt, ..Self::default() }
     }
 
+    /// For the log in memory, whose ids must not be those of the log on disk.
+    pub(crate) fn in_memory() -> Self {
+        Self { last_id: u64::MAX / 2, ..Self::default() }
+    }
+
     /// An id for a stream or a consumer.
     pub(crate) fn new_id(&mut self) -> u64 {
         self.last_id += 1;
@@ -147,24 +157,35 @@ impl Catalog {
         self.segments.values().map(|segment| u64::from(segment.length) + u64::from(segment.index_bytes)).sum()
     }
 
-    pub(crate) fn holdings(&self) -> impl Iterator<Item = (TrackId, &Holding)> {
-        self.tracks.iter().flat_map(|(&id, track)| track.holdings.iter().map(move |holding| (id, holding)))
+    /// Those that segments are kept for. A follower's only count its stream's events.
+    pub(crate) fn holdings(&self) -> impl Iterator<Item = &Holding> {
+        let tracks = self.tracks.iter().filter(|&(&id, _)| self.followers.stream_of(id).is_none());
+        tracks.flat_map(|(_, track)| &track.holdings)
     }
 
     /// Adds a consumer's new events, unless it has been removed meanwhile.
     pub(crate) fn add_to_consumer(&mut self, id: TrackId, new: Holding) {
-        let track = match self.tracks.get_mut(&id) {
-            Some(track) => track,
-            None if self.definitions.contains_key(&Owner::Consumer(id.owner)) => self.tracks.entry(id).or_default(),
-            None => return,
-        };
-        self.next_expiry = self.next_expiry.into_iter().chain(new.expiry).min();
-        track.add(new);
+        let expiry = new.expiry;
+        if let Some(track) = self.track_of_defined(id) {
+            track.add(new);
+            self.next_expiry = self.next_expiry.into_iter().chain(expiry).min();
+        }
+    }
+
+    /// A consumer's track is made when it is first needed.
+    fn track_of_defined(&mut self, id: TrackId) -> Option<&mut Track> {
+        match self.tracks.entry(id) {
+            Entry::Occupied(known) => Some(known.into_mut()),
+            Entry::Vacant(new) => {
+                self.definitions.contains_key(&Owner::Consumer(id.owner)).then(|| new.insert(Track::default()))
+            }
+        }
     }
 
     /// The same for a stream.
     pub(crate) fn add_to_stream(&mut self, stream: u64, new: Holding) {
         if let Some(track) = self.tracks.get_mut(&TrackId::of_stream(stream)) {
+            self.followers.doubt(stream, new.numbers.clone());
             track.add_consecutive(new);
         }
     }
@@ -198,6 +219,7 @@ impl Catalog {
     }
 
     pub(crate) fn discard(&mut self, owner: u64) {
+        self.followers.remove(owner);
         self.has_freed |= self.tracks.extract_if(TrackId::all_of(owner), |_, _| true).count() > 0;
     }
 
@@ -206,7 +228,9 @@ impl Catalog {
         let Some(track) = self.tracks.get_mut(&id).filter(|_| !numbers.is_empty()) else { return Load::default() };
         self.has_freed = true;
         self.unwritten.settled.entry(id).or_default().insert(numbers.clone());
-        track.settle(numbers, bytes)
+        let released = track.settle(numbers.clone(), bytes);
+        self.note_followed(id, numbers);
+        released
     }
 
     pub(crate) fn note_sent(&mut self, id: TrackId, numbers: Range<u64>, times: u8) {
@@ -264,16 +288,17 @@ impl Catalog {
                     self.discard(id);
                 }
             }
-            Command::Settle { track, numbers } => {
-                let Some(track) = self.tracks.get_mut(&track) else { return };
+            Command::Settle { track: id, numbers } => {
                 for numbers in numbers {
+                    let Some(track) = self.track_of_defined(id) else { return };
                     track.leaving.remove(numbers.clone());
-                    track.settle(numbers, None);
+                    track.settle(numbers.clone(), None);
+                    self.note_followed(id, numbers);
                 }
                 self.has_freed = true;
             }
             Command::Sent { track, to, again } => {
-                let Some(track) = self.tracks.get_mut(&track) else { return };
+                let Some(track) = self.track_of_defined(track) else { return };
                 track.note_sent(0..to, 1);
                 for (numbers, times) in again {
                     track.note_sent(numbers, times);
@@ -288,7 +313,7 @@ impl Catalog {
         let is_defined =
             |id| [Owner::Consumer(id), Owner::Stream(id)].iter().any(|it| self.definitions.contains_key(it));
         self.tracks.retain(|id, _| is_defined(id.owner));
-        self.next_expiry = self.holdings().filter_map(|(_, holding)| holding.expiry).min();
+        self.next_expiry = self.holdings().filter_map(|holding| holding.expiry).min();
         (self.head, self.is_on_disk) = (None, true);
         // The last run may have ended before it tidied.
         self.has_freed = true;

@@ -9,6 +9,10 @@ pub(crate) fn length(numbers: Range<u64>) -> u64 {
     numbers.end - numbers.start
 }
 
+pub(crate) fn overlap(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
+    a.start.max(b.start)..a.end.min(b.end)
+}
+
 /// Each range is its distance from the one before, and its length. Those are small, and so take few bytes.
 pub(crate) mod set {
     use super::*;

@@ -7,7 +7,7 @@ use bellwire_core::{LANE_NUMBERS, Load};
 use rangemap::{RangeMap, RangeSet};
 use serde::{Deserialize, Serialize};
 
-use super::ranges::{self, length};
+use super::ranges::{self, length, overlap};
 
 /// A stream has one track. A consumer has one for each priority that it has had events of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -18,6 +18,11 @@ pub(crate) struct TrackId {
 
 impl TrackId {
     pub(crate) fn of_stream(owner: u64) -> Self {
+        Self { owner, lane: 0 }
+    }
+
+    /// The track of a stream's follower that has the stream's numbers.
+    pub(crate) fn of_follower(owner: u64) -> Self {
         Self { owner, lane: 0 }
     }
 
@@ -126,6 +131,13 @@ impl Track {
         self.settled.gaps(numbers)
     }
 
+    /// The parts of `numbers` that are in its holdings and unsettled.
+    pub(crate) fn held(&self, numbers: &Range<u64>) -> Vec<Range<u64>> {
+        let holdings = self.holdings.range(self.place_of(numbers.start)..);
+        let parts = holdings.map(|holding| overlap(numbers, &holding.numbers)).take_while(|part| !part.is_empty());
+        parts.flat_map(|part| Vec::from_iter(self.unsettled(&part))).collect()
+    }
+
     /// Whether it needs `segment` for any of `numbers`, which are those of one record.
     pub(crate) fn needs(&self, segment: u64, numbers: &Range<u64>) -> bool {
         let is_there = |holding: &Holding| holding.segment == segment && holding.numbers.start < numbers.end;
@@ -157,12 +169,31 @@ impl Track {
         }
     }
 
+    /// For a reader that has looked for the numbers `wanted` before `end`: what it has not `found` is other
+    /// consumers', or is gone. Both are in order.
+    pub(crate) fn skip_all_but<'a>(
+        &mut self,
+        wanted: impl Iterator<Item = &'a Range<u64>>,
+        end: u64,
+        found: impl Iterator<Item = Range<u64>>,
+    ) {
+        let mut found = found.peekable();
+        for numbers in wanted {
+            let (mut from, to) = (numbers.start, numbers.end.min(end));
+            while let Some(own) = found.next_if(|own| own.start < to) {
+                self.skip(from..own.start);
+                from = own.end;
+            }
+            self.skip(from..to);
+        }
+    }
+
     /// Settles events of its own, which weigh `bytes` if that is known. Returns what that takes from its load.
     pub(crate) fn settle(&mut self, numbers: Range<u64>, bytes: Option<u64>) -> Load {
         let (mut place, mut released) = (self.place_of(numbers.start), Load::default());
         while let Some(holding) = self.holdings.get_mut(place).filter(|holding| holding.numbers.start < numbers.end) {
-            let overlap = numbers.start.max(holding.numbers.start)..numbers.end.min(holding.numbers.end);
-            let events = self.settled.gaps(&overlap).map(length).sum::<u64>().min(holding.events);
+            let events =
+                self.settled.gaps(&overlap(&numbers, &holding.numbers)).map(length).sum::<u64>().min(holding.events);
             let is_emptied = events == holding.events;
             let exact = bytes.filter(|_| events == length(numbers.clone()) && !is_emptied);
             let bytes = exact.unwrap_or_else(|| share(holding.bytes, events, holding.events)).min(holding.bytes);

@@ -3,9 +3,11 @@
 pub(crate) mod named;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bellwire_core::Subscriber;
 
+use crate::stream::follower::Follower;
 use crate::{Named, Profile};
 
 #[derive(Default)]
@@ -51,6 +53,10 @@ impl Consumers {
 
     pub(crate) fn subscriber(&self, id: u64) -> Option<Subscriber> {
         Some(self.get(id)?.subscriber().clone())
+    }
+
+    pub(crate) fn follower(&self, id: u64) -> Option<Arc<Follower>> {
+        self.get(id)?.follower()
     }
 
     pub(crate) fn subscribers(&self) -> Vec<Subscriber> {

@@ -8,15 +8,18 @@ use bellwire_core::filter::Filter;
 use bellwire_core::subject::{Pattern, SubjectError};
 use bellwire_core::value::Value;
 use bellwire_core::{
-    Backing, Identity, Location, OnRevoked, Overflow, QueueLimits, SourceError, StorageHandle, SubscribeError,
+    Backing, Commit, Identity, Location, OnRevoked, Overflow, QueueLimits, SourceError, StorageHandle, SubscribeError,
     Subscriber, SubscriberOptions, Subscription,
 };
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::Stream;
 use crate::catalog::{Notes, Owner};
 use crate::log::Log;
+use crate::log::reader::Job;
+use crate::stream::follower::Follower;
 
 /// The most subscriptions of one named subscriber, counting ended ones whose events may be queued.
 const INTERESTS_MAX: usize = 16_384;
@@ -105,6 +108,9 @@ pub enum InterestError {
     /// It has too many.
     #[error("a named subscriber is limited to {INTERESTS_MAX} subscriptions")]
     TooMany,
+    /// It follows a stream.
+    #[error("a subscriber that follows a stream has one pattern, which cannot be changed")]
+    Fixed,
     /// The core refused it.
     #[error(transparent)]
     Refused(#[from] SubscribeError),
@@ -130,6 +136,8 @@ struct Inner {
     id: u64,
     profile: Profile,
     subscriber: Subscriber,
+    /// With one, it has no subscriptions of its own.
+    follower: Option<Arc<Follower>>,
     state: Mutex<State>,
 }
 
@@ -150,7 +158,7 @@ fn encode_limits(QueueLimits { events, bytes, overflow }: QueueLimits) -> Option
 }
 
 impl Named {
-    pub(crate) fn new(log: &Arc<Log>, id: u64, profile: Profile, memo: Value) -> Self {
+    pub(crate) fn new(log: &Arc<Log>, id: u64, profile: Profile, memo: Value, follower: Option<Follower>) -> Self {
         let options = SubscriberOptions {
             identity: profile.identity.clone(),
             on_revoked: OnRevoked::Suspend,
@@ -160,13 +168,21 @@ impl Named {
         };
         let backing = if profile.stored { Backing::Stored } else { Backing::Memory };
         let subscriber = log.hub.named_subscriber(options, StorageHandle { storage: log.clone(), queue: id, backing });
-        let (interests, ended, tags) = Default::default();
-        let state = Mutex::new(State { memo, interests, ended, tags });
-        Self(Arc::new(Inner { log: Arc::downgrade(log), id, profile, subscriber, state }))
+        let pattern = follower.as_ref().map(|follower| String::from_utf8_lossy(follower.pattern.as_bytes()).into());
+        let interests = pattern.map(|pattern| (0, Interest { pattern, ..Interest::default() })).into_iter().collect();
+        let state = Mutex::new(State { memo, interests, ended: Default::default(), tags: HashMap::default() });
+        Self(Arc::new(Inner {
+            log: Arc::downgrade(log),
+            id,
+            profile,
+            subscriber,
+            follower: follower.map(Arc::new),
+            state,
+        }))
     }
 
     /// Makes the one that `notes` describe, unless they are not valid.
-    pub(crate) fn restore(log: &Arc<Log>, id: u64, notes: &Notes) -> Option<Self> {
+    pub(crate) fn restore(log: &Arc<Log>, id: u64, notes: &Notes, follower: Option<Follower>) -> Option<Self> {
         let profile: StoredProfile = postcard::from_bytes(notes.get(PROFILE_KEY)?).ok()?;
         let identity = profile.identity();
         let StoredProfile { kind, name, label, events_max, bytes_max, .. } = profile;
@@ -177,7 +193,7 @@ impl Named {
         let limits =
             QueueLimits { events, bytes, overflow: if drops_oldest { Overflow::DropOldest } else { Overflow::Reject } };
         let memo = Value::from_json(notes.get(MEMO_KEY)?).ok()?;
-        let named = Self::new(log, id, Profile { kind, name, label, identity, limits, stored: true }, memo);
+        let named = Self::new(log, id, Profile { kind, name, label, identity, limits, stored: true }, memo, follower);
         let mut state = named.0.state.lock();
         for (tag, note) in notes.iter().filter_map(|(key, note)| Some((key.strip_prefix(INTEREST_KEY)?, note))) {
             let tag = u32::from_be_bytes(tag.try_into().ok()?);
@@ -208,8 +224,12 @@ impl Named {
         let (events_max, bytes_max) = (limits.events, limits.bytes);
         let profile = encode(&StoredProfile { kind, name, label, user, address, events_max, bytes_max });
         let memo = self.memo().to_string().into();
+        let source = self.follower().map(|follower| follower.note());
         log.change(|catalog| {
             catalog.define(self.owner());
+            if let Some((key, note)) = source {
+                catalog.note(self.owner(), key, note);
+            }
             catalog.note(self.owner(), PROFILE_KEY.into(), profile);
             catalog.note(self.owner(), MEMO_KEY.into(), Some(memo));
             if limits.overflow == Overflow::DropOldest {
@@ -220,6 +240,28 @@ impl Named {
 
     pub(crate) fn id(&self) -> u64 {
         self.0.id
+    }
+
+    pub(crate) fn follower(&self) -> Option<Arc<Follower>> {
+        self.0.follower.clone()
+    }
+
+    /// The stream that it follows, if it was [made on one](crate::Store::follow).
+    pub fn stream(&self) -> Option<&Stream> {
+        self.0.follower.as_ref().map(|follower| &follower.stream)
+    }
+
+    /// Has a follower's events counted, once it can be found.
+    pub(crate) fn begin_to_follow(&self) {
+        if let Some(follower) = self.follower() {
+            follower.begin();
+            let _ = follower.stream.log().read(Some(Job::Count { consumer: self.0.id }));
+        }
+    }
+
+    /// Ends once its changes so far, acknowledgements included, are on disk.
+    pub(crate) fn sync(&self) -> Commit {
+        self.0.log.upgrade().filter(|_| self.0.profile.stored).map_or_else(|| Commit::ended(Ok(())), |log| log.sync())
     }
 
     fn owner(&self) -> Owner {
@@ -286,6 +328,9 @@ impl Named {
 
     /// Adds a subscription, unless it has that very one. Returns its tag.
     pub fn subscribe(&self, interest: Interest) -> Result<u32, InterestError> {
+        if self.0.follower.is_some() {
+            return Err(InterestError::Fixed);
+        }
         let state = &mut *self.0.state.lock();
         let tag = match state.tags.get(&interest) {
             Some(tag) if !state.ended.contains(tag) => return Ok(*tag),
@@ -312,7 +357,7 @@ impl Named {
     /// Ends a subscription. Its queued events stay queued.
     pub fn unsubscribe(&self, tag: u32) {
         let state = &mut *self.0.state.lock();
-        if let Some(interest) = state.interests.get(&tag) {
+        if let Some(interest) = state.interests.get(&tag).filter(|_| self.0.follower.is_none()) {
             self.subscriber().unsubscribe(tag);
             self.write(key_of(tag), encode(&(interest, false)));
             state.ended.insert(tag);

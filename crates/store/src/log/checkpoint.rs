@@ -31,7 +31,7 @@ impl Log {
     /// Writes the index of the segment that was written last, which is complete, and starts that of `next`.
     fn replace_head_index(&self, next: Option<u64>) -> io::Result<()> {
         if let Some((number, index)) = &*self.indexes.head.read() {
-            let is_held = self.catalog.lock().holdings().any(|(_, holding)| holding.segment == *number);
+            let is_held = self.catalog.lock().holdings().any(|holding| holding.segment == *number);
             if is_held {
                 self.save_index(*number, index)?;
             }
@@ -104,7 +104,7 @@ impl Writer {
             catalog.marks.retain(|publisher, _| sequences.knows(publisher));
             drop(sequences);
             catalog.head = head;
-            let needed: BTreeSet<_> = catalog.holdings().map(|(_, holding)| holding.segment).chain(head).collect();
+            let needed: BTreeSet<_> = catalog.holdings().map(|holding| holding.segment).chain(head).collect();
             catalog.segments.retain(|number, _| needed.contains(number));
             catalog.forget_unwritten();
             (state_file::encode(catalog)?, catalog.segments.clone())

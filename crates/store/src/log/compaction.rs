@@ -53,7 +53,7 @@ impl Use {
 fn uses(catalog: &Catalog) -> BTreeMap<u64, Use> {
     let mut uses: BTreeMap<_, _> =
         catalog.segments.iter().map(|(&number, &segment)| (number, Use { segment, ..Use::default() })).collect();
-    for (_, holding) in catalog.holdings() {
+    for holding in catalog.holdings() {
         let used = uses.entry(holding.segment).or_default();
         (used.is_held, used.by_all) = (true, used.by_all + holding.bytes);
         used.by_largest = used.by_largest.max(holding.bytes);
@@ -166,7 +166,7 @@ fn copy(log: &Log, sources: &[u64]) -> io::Result<()> {
     for track in catalog.tracks.values_mut() {
         track.relocate(sources, number);
     }
-    let held = catalog.holdings().filter(|(_, holding)| holding.segment == number).map(|(_, it)| it.bytes).sum();
+    let held = catalog.holdings().filter(|holding| holding.segment == number).map(|holding| holding.bytes).sum();
     catalog.segments.entry(number).or_default().held = held;
     Ok(())
 }

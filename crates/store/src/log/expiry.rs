@@ -81,7 +81,7 @@ impl Sweep {
                 }
             }
         }
-        catalog.next_expiry = catalog.holdings().filter_map(|(_, holding)| holding.expiry).min();
+        catalog.next_expiry = catalog.holdings().filter_map(|holding| holding.expiry).min();
         self.began = now;
     }
 }

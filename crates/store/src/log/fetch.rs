@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
-use bellwire_core::{Batch, Event, Fetched, Piece};
+use bellwire_core::{Batch, DropReason, Event, Fetched, Piece};
 use rangemap::RangeMap;
 
 use super::Log;
@@ -52,7 +52,11 @@ pub(super) fn fetch(log: &Log, open: &mut OpenSegment, consumer: u64, from: u64,
             let missing = catalog.tracks.get_mut(&fetch.track).map_or(0, |it| it.forget_missing(holding.numbers.end));
             if missing > 0 {
                 catalog.has_freed = true;
-                fetch.fetched.lost = Some((missing as usize, format!("{} is damaged", segment_name(holding.segment))));
+                fetch.fetched.lost = Some((
+                    missing as usize,
+                    DropReason::Damaged,
+                    format!("{} is damaged", segment_name(holding.segment)),
+                ));
                 break;
             }
         }
@@ -73,16 +77,23 @@ pub(super) fn oldest(log: &Log, consumer: u64) -> Option<u64> {
         if let Some((_, time)) = known.filter(|&(number, _)| number == floor) {
             return Some(time);
         }
-        let (mut fetch, mut open) =
-            (Fetch::new(log, consumer, floor, 0, |_: &Event<'_>, _| true), OpenSegment::default());
-        while fetch.fetched.pieces.is_empty() {
-            fetch.read_holding(&mut open).ok()??;
-        }
-        let time = fetch.fetched.pieces[0].since.as_millis() as u64;
+        let follower = log.consumers.read().follower(consumer).filter(|_| id == TrackId::of_follower(consumer));
+        let time = match follower {
+            Some(follower) => follower.oldest(floor)?,
+            None => time_of_first(log, consumer, floor)?,
+        };
         log.catalog.lock().tracks.get_mut(&id)?.oldest = Some((floor, time));
         Some(time)
     };
     floors.into_iter().filter_map(time_at).min()
+}
+
+fn time_of_first(log: &Log, consumer: u64, from: u64) -> Option<u64> {
+    let (mut fetch, mut open) = (Fetch::new(log, consumer, from, 0, |_: &Event<'_>, _| true), OpenSegment::default());
+    while fetch.fetched.pieces.is_empty() {
+        fetch.read_holding(&mut open).ok()??;
+    }
+    Some(fetch.fetched.pieces[0].since.as_millis() as u64)
 }
 
 impl<'a, F: FnMut(&Event<'_>, u64) -> bool> Fetch<'a, F> {
@@ -128,7 +139,9 @@ impl<'a, F: FnMut(&Event<'_>, u64) -> bool> Fetch<'a, F> {
                 log::error!("cannot read from the data directory {}: {damage}", self.log.disk().path().display());
             }
         }
-        self.skip_the_rest(&numbers, end);
+        if let Some(track) = self.log.catalog.lock().tracks.get_mut(&self.track) {
+            track.skip_all_but(numbers.iter(), end, self.found.drain(..));
+        }
         self.fetched.next = end;
         Ok(Some(holding))
     }
@@ -163,13 +176,13 @@ impl<'a, F: FnMut(&Event<'_>, u64) -> bool> Fetch<'a, F> {
     ) {
         let Ok(place) = memberships.binary_search_by_key(&queued.audience, |&(id, _)| id) else { return };
         let (tags, time) = (&memberships[place].1, events.heading.time);
-        let (since, Fetched { batch, pieces, .. }) = (Duration::from_millis(time), &mut self.fetched);
+        let since = Duration::from_millis(time);
         for (event, first) in events.iter().zip(queued.numbers(events.count).step_by(queued.copies.max(1) as usize)) {
-            if first >= *end || batch.load().bytes > self.bytes {
+            if first >= *end || self.fetched.batch.load().bytes > self.bytes {
                 *end = first.min(*end);
                 return;
             }
-            let index = batch.len() as u32;
+            let index = self.fetched.batch.len() as u32;
             for (number, &tag) in (first..*end).zip(tags) {
                 while wanted.first().is_some_and(|next| next.end <= number) {
                     *wanted = &wanted[1..];
@@ -181,37 +194,13 @@ impl<'a, F: FnMut(&Event<'_>, u64) -> bool> Fetch<'a, F> {
                     Some(last) if last.end == number => last.end += 1,
                     _ => self.found.push(number..number + 1),
                 }
+                let batch = &mut self.fetched.batch;
                 if batch.len() == index as usize && (!(self.takes)(&event, time) || batch.push(event).is_err()) {
                     continue;
                 }
                 let sent_before = if sent.is_empty() { 0 } else { sent.get(&number).copied().unwrap_or(0) };
-                match pieces.last_mut() {
-                    // The time matters only to events with a time to live, which is a header.
-                    Some(last)
-                        if (last.events.end, last.number + last.events.len() as u64) == (index, number)
-                            && (last.tag, last.sent_before) == (tag, sent_before)
-                            && (last.since == since || event.headers.is_empty()) =>
-                    {
-                        last.events.end += 1;
-                    }
-                    _ => pieces.push(Piece { events: index..index + 1, number, tag, since, sent_before }),
-                }
+                self.fetched.add(Piece { events: index..index + 1, number, tag, since, sent_before }, &event);
             }
-        }
-    }
-
-    /// What was wanted before `end` and has not been found is other consumers', or cannot be read.
-    fn skip_the_rest(&mut self, wanted: &[Range<u64>], end: u64) {
-        let mut catalog = self.log.catalog.lock();
-        let mut found = self.found.drain(..).peekable();
-        let Some(track) = catalog.tracks.get_mut(&self.track) else { return };
-        for numbers in wanted {
-            let (mut from, to) = (numbers.start, numbers.end.min(end));
-            while let Some(own) = found.next_if(|own| own.start < to) {
-                track.skip(from..own.start);
-                from = own.end;
-            }
-            track.skip(from..to);
         }
     }
 }

@@ -51,7 +51,8 @@ pub(crate) struct Log {
     clock: Option<Arc<dyn Clock>>,
     pub(crate) catalog: Mutex<Catalog>,
     pub(crate) sequences: Mutex<Sequences>,
-    pub(crate) consumers: RwLock<Consumers>,
+    /// The store's two logs share them.
+    pub(crate) consumers: Arc<RwLock<Consumers>>,
     /// By id.
     pub(crate) streams: RwLock<BTreeMap<u64, Stream>>,
     /// The ids of the broker's own streams, by name.
@@ -69,11 +70,12 @@ pub(crate) struct LogOptions {
     pub(crate) limit: u64,
     pub(crate) dead_letter_limits: Option<StreamLimits>,
     pub(crate) clock: Option<Arc<dyn Clock>>,
+    pub(crate) consumers: Arc<RwLock<Consumers>>,
 }
 
 impl Log {
     pub(crate) fn new(hub: &Hub, catalog: Catalog, options: LogOptions) -> Arc<Self> {
-        let LogOptions { disk, limit, dead_letter_limits, clock } = options;
+        let LogOptions { disk, limit, dead_letter_limits, clock, consumers } = options;
         let log = Arc::new_cyclic(|this| Self {
             this: this.clone(),
             hub: hub.clone(),
@@ -83,7 +85,7 @@ impl Log {
             clock,
             sequences: Mutex::new(Sequences::new(catalog.marks.clone().into_iter())),
             catalog: Mutex::new(catalog),
-            consumers: RwLock::default(),
+            consumers,
             streams: RwLock::default(),
             own_streams: Mutex::default(),
             space: Mutex::default(),
@@ -145,7 +147,8 @@ impl Log {
     /// Changes the catalog, and has that written soon.
     pub(crate) fn change<R>(&self, change: impl FnOnce(&mut Catalog) -> R) -> R {
         let mut catalog = self.catalog.lock();
-        let is_noted = |catalog: &Catalog| (catalog.has_unwritten(), catalog.has_freed);
+        let is_noted =
+            |catalog: &Catalog| (catalog.has_unwritten(), catalog.has_freed, catalog.followers.changed.is_empty());
         let before = is_noted(&catalog);
         let result = change(&mut catalog);
         if is_noted(&catalog) != before {

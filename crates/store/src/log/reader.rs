@@ -4,10 +4,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bellwire_core::Fetched;
+
 use super::Log;
 use super::expiry::Sweep;
 use super::fetch::fetch;
 use super::indexes::OpenSegment;
+use crate::catalog::track::lane_of;
 use crate::stream::reader::Request;
 
 /// A read that failed, and may not next time, is tried again after this long.
@@ -17,16 +20,29 @@ const DEAD_LETTER_BYTES_MAX: usize = 4 << 20;
 const PACING_DELAY: Duration = Duration::from_millis(5);
 
 pub(crate) enum Job {
-    Fetch { consumer: u64, from: u64, bytes: usize },
+    Fetch {
+        consumer: u64,
+        from: u64,
+        bytes: usize,
+    },
+    /// Count the events that are waiting for a stream's follower.
+    Count {
+        consumer: u64,
+    },
+    /// Count what a stream has removed as dropped by its followers.
+    DropRemoved {
+        stream: u64,
+    },
     Page(Arc<Request>),
 }
 
 #[derive(Default)]
 pub(crate) struct Reader {
-    /// Jobs that wait for `resume_at`, as the sweep does.
-    postponed: Vec<Job>,
-    resume_at: Option<Instant>,
+    /// Each with when to try it again.
+    postponed: Vec<(Instant, Job)>,
     sweep: Sweep,
+    sweep_after: Option<Instant>,
+    last_complaint: Option<Instant>,
 }
 
 pub(super) fn run(log: &Log) {
@@ -43,7 +59,7 @@ fn read_until_stopped(log: &Log) {
             return;
         }
         if work.to_do.is_empty() {
-            match reader.resume_at.or_else(|| reader.sweep.due(log).map(|time| log.instant_of(time))) {
+            match reader.postponed.iter().map(|&(at, _)| at).chain(reader.sweep_due(log)).min() {
                 Some(deadline) => _ = log.reader.has_work.wait_until(&mut work, deadline),
                 None => log.reader.has_work.wait(&mut work),
             }
@@ -54,53 +70,83 @@ fn read_until_stopped(log: &Log) {
 }
 
 impl Reader {
+    fn sweep_due(&self, log: &Log) -> Option<Instant> {
+        self.sweep
+            .due(log)
+            .map(|time| log.instant_of(time))
+            .map(|due| self.sweep_after.map_or(due, |after| after.max(due)))
+    }
+
     /// Does the jobs that have gathered, and some of the sweep if that is due. Returns whether there was anything to do.
     pub(crate) fn turn(&mut self, log: &Log) -> bool {
-        let mut jobs = std::mem::take(&mut log.reader.inbox.lock().to_do);
-        if self.resume_at.take_if(|at| *at <= log.monotonic()).is_some() {
-            jobs.append(&mut self.postponed);
-        }
-        let is_congested = || log.writer.inbox.lock().to_do.dead_letter_bytes > DEAD_LETTER_BYTES_MAX;
+        let now = log.monotonic();
+        let mut jobs: Vec<_> = self.postponed.extract_if(.., |(at, _)| *at <= now).map(|(_, job)| job).collect();
+        jobs.append(&mut log.reader.inbox.lock().to_do);
         // Those who want the same events often want them at the same time, and then share the reading.
         let (mut open, had_jobs) = (OpenSegment::default(), !jobs.is_empty());
         for job in jobs {
-            let is_drain = matches!(job, Job::Fetch { consumer, .. } if log.consumers.read().is_closed(consumer));
-            if is_drain && is_congested() {
-                self.postpone(log, Some(job), None);
-            } else if let Err(error) = perform(log, &mut open, &job) {
-                self.postpone(log, Some(job), Some(error));
+            if let Some(delay) = perform(log, &mut open, &job).unwrap_or_else(|error| self.complain(log, &error)) {
+                self.postponed.push((now + delay, job));
             }
         }
-        let sweeps = self.resume_at.is_none() && self.sweep.due(log).is_some_and(|time| time <= log.time());
-        if sweeps && is_congested() {
-            self.postpone(log, None, None);
-        } else if sweeps && let Err(error) = self.sweep.step(log, &mut open) {
-            self.postpone(log, None, Some(error));
+        let sweeps = self.sweep_due(log).is_some_and(|due| due <= log.monotonic());
+        if sweeps {
+            let swept =
+                if is_congested(log) { Ok(Some(PACING_DELAY)) } else { self.sweep.step(log, &mut open).map(|()| None) };
+            self.sweep_after = swept.unwrap_or_else(|error| self.complain(log, &error)).map(|delay| now + delay);
         }
         had_jobs || sweeps
     }
 
-    fn postpone(&mut self, log: &Log, job: Option<Job>, error: Option<io::Error>) {
-        self.postponed.extend(job);
-        if self.resume_at.is_none() {
-            self.resume_at = Some(log.monotonic() + if error.is_some() { RETRY_DELAY } else { PACING_DELAY });
-            if let Some(error) = error {
-                log::error!("cannot read from the data directory {}: {error}", log.disk().path().display());
-            }
+    /// Returns how long to wait.
+    fn complain(&mut self, log: &Log, error: &io::Error) -> Option<Duration> {
+        let now = log.monotonic();
+        if self.last_complaint.is_none_or(|last| now - last >= RETRY_DELAY) {
+            self.last_complaint = Some(now);
+            log::error!("cannot read from the data directory {}: {error}", log.disk().path().display());
         }
+        Some(RETRY_DELAY)
     }
 }
 
-fn perform(log: &Log, open: &mut OpenSegment, job: &Job) -> io::Result<()> {
+fn is_congested(log: &Log) -> bool {
+    log.writer.inbox.lock().to_do.dead_letter_bytes > DEAD_LETTER_BYTES_MAX
+}
+
+/// Returns how long the job must wait, if it cannot be done now.
+fn perform(log: &Log, open: &mut OpenSegment, job: &Job) -> io::Result<Option<Duration>> {
+    let find = |consumer| log.consumers.read().get(consumer).cloned();
     match *job {
         Job::Fetch { consumer, from, bytes } => {
-            let fetched = fetch(log, open, consumer, from, bytes)?;
-            let subscriber = log.consumers.read().subscriber(consumer);
-            if let Some(subscriber) = subscriber {
-                subscriber.fetched(from, fetched);
-            }
-            Ok(())
+            let Some(named) = find(consumer) else { return Ok(None) };
+            let is_closed = log.consumers.read().is_closed(consumer);
+            let fetched = match named.follower().filter(|_| lane_of(from) == 0) {
+                // Its events stay in the stream, so they need no dead letters.
+                Some(_) if is_closed => Fetched { next: u64::MAX, ..Fetched::default() },
+                Some(follower) if !named.subscriber().may_subscribe(&follower.pattern) => return Ok(Some(RETRY_DELAY)),
+                Some(follower) => {
+                    follower.count(named.subscriber(), open)?;
+                    follower.fetch(open, from, bytes)?
+                }
+                None if is_closed && is_congested(log) => return Ok(Some(PACING_DELAY)),
+                None => fetch(log, open, consumer, from, bytes)?,
+            };
+            named.subscriber().fetched(from, fetched);
         }
-        Job::Page(ref request) => request.answer(open),
+        Job::Count { consumer } => {
+            if let Some((named, follower)) = find(consumer).and_then(|named| Some((named.clone(), named.follower()?))) {
+                follower.count(named.subscriber(), open)?;
+            }
+        }
+        Job::DropRemoved { stream } => {
+            let followers: Vec<_> = log.catalog.lock().followers.of(stream).collect();
+            for named in followers.into_iter().filter_map(find) {
+                if let Some(follower) = named.follower() {
+                    follower.drop_removed(named.subscriber());
+                }
+            }
+        }
+        Job::Page(ref request) => request.answer(open)?,
     }
+    Ok(None)
 }

@@ -8,6 +8,7 @@ use bellwire_core::{Append, Batch, Load, StorageError};
 use super::Log;
 use super::group::Group;
 use crate::catalog::Command;
+use crate::catalog::track::TrackId;
 use crate::segment::additions::Additions;
 use crate::segment::encoder::Encoder;
 use crate::segment::frame::Kind;
@@ -225,14 +226,20 @@ impl Writer {
         }
         let mut catalog = log.catalog.lock();
         let (expiry_before, grown) = (catalog.next_expiry, additions.apply(&mut catalog));
+        let followers = catalog.add_to_followers(entries.iter().filter_map(|entry| additions.arrival(entry)));
         let segment = catalog.segments.entry(encoder.file.number).or_default();
         (segment.length, segment.held) = (encoder.file.length, segment.held + command_bytes);
         let expires_sooner = catalog.next_expiry != expiry_before;
         drop(catalog);
+        let find = |consumer| log.consumers.read().get(consumer).cloned();
         for (track, end) in grown {
-            let subscriber = log.consumers.read().subscriber(track.owner);
-            if let Some(subscriber) = subscriber {
-                subscriber.stored(end, Load::default());
+            if let Some(named) = find(track.owner) {
+                named.subscriber().stored(end, Load::default());
+            }
+        }
+        for (consumer, end, found) in followers {
+            if let Some((named, follower)) = find(consumer).and_then(|named| Some((named.clone(), named.follower()?))) {
+                follower.announce(named.subscriber(), end, found);
             }
         }
         if expires_sooner {
@@ -303,7 +310,7 @@ impl<'a> EventWriter<'a> {
                 }
             }
             if let Some(queued) = queued {
-                self.lane_ends[usize::from(stretch.lane)] = Some(queued.number);
+                self.lane_ends[usize::from(self.audience.lane)] = Some(queued.number);
             }
         }
         if !receipts.is_empty() {
@@ -316,6 +323,13 @@ impl<'a> EventWriter<'a> {
     fn first_queued(&mut self) -> io::Result<Option<Queued>> {
         if self.audience.members.is_empty() {
             return Ok(None);
+        }
+        // A follower's first lane has its stream's numbers, so a dead letter that is sent to it again goes in the next.
+        if let [Member { consumer, .. }] = self.audience.members[..]
+            && self.audience.lane == 0
+            && self.log.catalog.lock().followers.stream_of(TrackId::of_follower(consumer)).is_some()
+        {
+            self.audience.lane = 1;
         }
         let lane = self.audience.lane;
         let number = self.lane_ends[usize::from(lane)].unwrap_or_else(|| self.log.catalog.lock().lane_end(lane));

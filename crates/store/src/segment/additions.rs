@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::record::{Audience, Entry, Summary};
 use crate::catalog::Catalog;
+use crate::catalog::followers::Arrival;
 use crate::catalog::track::{Holding, TrackId};
 
 pub(crate) struct Additions {
@@ -24,23 +25,37 @@ impl Additions {
     }
 
     pub(crate) fn add(&mut self, entry: &Entry) {
-        let &Summary { heading, count, weight, expiry, .. } = match entry {
+        let summary = match entry {
             Entry::Events(summary) => summary,
             Entry::Audience(id, audience) => return drop(self.audiences.insert(*id, audience.clone())),
         };
-        let (segment, events, bytes, last_time) = (self.segment, count.into(), weight.into(), heading.time);
-        let holding = |numbers: Range<u64>, expiry| Holding { segment, numbers, events, bytes, last_time, expiry };
-        if let Some(queued) = heading.queued {
-            let new = holding(queued.numbers(count), expiry);
+        if let Some(queued) = summary.heading.queued {
+            let new = Holding { expiry: summary.expiry, ..self.holding(queued.numbers(summary.count), summary) };
             self.queued.entry(queued.audience).and_modify(|all| all.join(&new)).or_insert(new);
         }
-        if let Some(stream) = heading.stream {
-            let (all, new) = (self.streams.entry(stream.id).or_default(), holding(stream.numbers(count), None));
+        if let Some(Arrival { stream, holding: new, .. }) = self.arrival(entry) {
+            let all = self.streams.entry(stream).or_default();
             match all.last_mut() {
                 Some(last) if last.numbers.end == new.numbers.start => last.join(&new),
                 _ => all.push(new),
             }
         }
+    }
+
+    /// What a record adds to a stream, if it is in one.
+    pub(crate) fn arrival<'a>(&self, entry: &'a Entry) -> Option<Arrival<'a>> {
+        let Entry::Events(summary) = entry else { return None };
+        let stream = summary.heading.stream?;
+        Some(Arrival {
+            stream: stream.id,
+            subject: &summary.subject,
+            holding: self.holding(stream.numbers(summary.count), summary),
+        })
+    }
+
+    fn holding(&self, numbers: Range<u64>, summary: &Summary) -> Holding {
+        let (events, bytes) = (summary.count.into(), summary.weight.into());
+        Holding { segment: self.segment, numbers, events, bytes, last_time: summary.heading.time, expiry: None }
     }
 
     /// Moves what has been added to `catalog`. Returns the consumers' tracks that have grown, each with its new end.

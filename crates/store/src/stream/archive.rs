@@ -3,10 +3,10 @@
 use std::io;
 use std::sync::Arc;
 
-use bellwire_core::{Batch, Commit, Event, StorageError};
+use bellwire_core::{Batch, Commit, Event, Storage, StorageError};
 use parking_lot::Mutex;
 
-use super::cursor::Cursor;
+use super::cursor::{Cursor, PAGE_BYTES};
 use super::{OWN_PREFIX, Stream};
 use crate::log::Log;
 use crate::log::indexes::OpenSegment;
@@ -32,6 +32,12 @@ impl Archive {
     /// Gives `event` its number. It is on disk when the commit ends.
     pub fn append(&self, event: Event<'_>) -> Result<(u64, Commit), StorageError> {
         let batch = Batch::of(event).ok().filter(|_| self.log.disk.is_some()).ok_or(StorageError::Failed)?;
+        // It is refused now if it can be, so that its protocol changes nothing, and others' events in the commit do not fail.
+        let free = self.log.free_space();
+        if batch.load().bytes as u64 > free.bytes {
+            self.log.note_short_of_space();
+            return Err(free.shortage);
+        }
         let mut writing = self.writing.lock();
         let (stream, next) = writing.get_or_insert_with(|| {
             let stream = self.log.own_stream_or_new(&self.name, StreamLimits::default());
@@ -63,7 +69,7 @@ impl Archive {
         loop {
             // They are gathered first, since `each` may use the store.
             let (mut batch, mut stamps) = (Batch::default(), Vec::new());
-            let progress = cursor.read(&stream, &mut open, &mut |number, time, event| {
+            let progress = cursor.read(&stream, &mut open, PAGE_BYTES, &mut |number, time, event| {
                 if batch.push(event).is_ok() {
                     stamps.push((number, time));
                 }

@@ -9,22 +9,24 @@ use bellwire_core::subject::Pattern;
 use rangemap::RangeSet;
 
 use super::Stream;
-use crate::catalog::ranges::length;
+use crate::catalog::ranges::{length, overlap};
 use crate::catalog::track::Holding;
 use crate::log::indexes::OpenSegment;
 use crate::segment::frame::Kind;
 use crate::segment::index::{self, Posting};
 use crate::segment::record::Events;
 
-/// One call reads about this much.
-const READ_BYTES: u32 = 256 << 10;
+/// How much to read at once, where nothing else decides that.
+pub(super) const PAGE_BYTES: usize = 256 << 10;
 /// What a read or a look at an index counts for besides its bytes, so that a call is brief however little it finds.
-const SEEK_BYTES: u32 = 1 << 10;
+const SEEK_BYTES: usize = 1 << 10;
 
 pub(super) struct Cursor {
     /// With none, all its events are read.
     pattern: Option<Pattern>,
     pub(super) next: u64,
+    /// Nothing is read from this number on.
+    pub(super) end: u64,
     /// Events are passed over until one has been stored at this time or later.
     pub(super) since: Option<u64>,
     /// Before the second, only the numbers of the first are read.
@@ -54,20 +56,21 @@ pub(super) type EachEvent<'a> = dyn FnMut(u64, u64, Event<'_>) + 'a;
 
 impl Cursor {
     pub(super) fn new(pattern: Option<Pattern>, next: u64) -> Self {
-        Self { pattern, next, since: None, only: None, has_begun: false, plan: None }
+        Self { pattern, next, end: u64::MAX, since: None, only: None, has_begun: false, plan: None }
     }
 
-    /// Gives the next events to `each`. After an error it goes on behind those that it gave.
+    /// Reads about `bytes_max`, and gives the events that it finds to `each`. After an error it goes on behind those that it gave.
     pub(super) fn read(
         &mut self,
         stream: &Stream,
         open: &mut OpenSegment,
+        bytes_max: usize,
         each: &mut EachEvent<'_>,
     ) -> io::Result<Progress> {
         let _in_use = stream.0.log.segments_in_use.read();
         let (mut progress, mut bytes) = (Progress::default(), 0);
         while let Some(holding) = self.advance_to_holding(stream, &mut progress) {
-            if bytes >= READ_BYTES {
+            if bytes >= bytes_max {
                 return Ok(progress);
             }
             bytes += SEEK_BYTES;
@@ -81,7 +84,7 @@ impl Cursor {
             };
             match plan.postings.pop_front() {
                 Some(posting) => {
-                    bytes = bytes.saturating_add(posting.place.length);
+                    bytes += posting.place.length as usize;
                     progress.missed += self.read_posting(stream, open, &plan, &posting, each)?;
                     self.plan = Some(plan);
                 }
@@ -105,7 +108,7 @@ impl Cursor {
         let holding = track.holdings.range(first..).find(is_recent);
         self.next = self.next.max(holding.map_or(track.end, |holding| holding.numbers.start));
         self.has_begun |= self.only.is_none() && (self.since.is_none() || holding.is_none());
-        holding.cloned()
+        holding.filter(|_| self.next < self.end).cloned()
     }
 
     /// The numbers among `numbers` that the stream has and the cursor wants.
@@ -115,7 +118,7 @@ impl Cursor {
             return Vec::new();
         };
         let Some((only, end)) = &self.only else { return track.unsettled(&numbers).collect() };
-        let within = |range: &Range<u64>| range.start.max(numbers.start)..range.end.min(numbers.end);
+        let within = |range: &Range<u64>| overlap(range, &numbers);
         let ranges = only.overlapping(&numbers).map(within).chain([within(&(*end..u64::MAX))]);
         ranges.filter(|range| !range.is_empty()).flat_map(|range| Vec::from_iter(track.unsettled(&range))).collect()
     }
@@ -138,8 +141,12 @@ impl Cursor {
             Ok(postings)
         })?;
         postings.sort_by_key(|posting| posting.numbers().start);
-        let postings = index::plan(postings, &self.wanted(stream, self.next..holding.numbers.end)).into();
-        Ok(Plan { segment: holding.segment, postings, end: holding.numbers.end })
+        let end = holding.numbers.end.min(self.end);
+        Ok(Plan {
+            segment: holding.segment,
+            postings: index::plan(postings, &self.wanted(stream, self.next..end)).into(),
+            end,
+        })
     }
 
     /// Returns how many of the numbers that were wanted there are damaged.

@@ -170,7 +170,8 @@ impl Store {
         // A consumer that has taken over the name has its own subscriptions, and perhaps another user's rights.
         let tag = if named.id() == id { Some(tag) } else { named.tag_for(event.subject) };
         let tag = tag.ok_or_else(|| RetryError::Denied(label.into()))?;
-        if named.subscriber().suspended().iter().any(|&(suspended, _)| suspended == tag) {
+        let is_denied = named.follower().is_some_and(|follower| !named.subscriber().may_subscribe(&follower.pattern));
+        if is_denied || named.subscriber().suspended().iter().any(|&(suspended, _)| suspended == tag) {
             return Err(RetryError::Denied(label.into()));
         }
         let batch = Batch::of(event).map_err(|_| RetryError::NotALetter)?;

@@ -6,6 +6,7 @@
 pub(crate) mod archive;
 mod cursor;
 pub(crate) mod dead_letters;
+pub(crate) mod follower;
 pub(crate) mod options;
 pub(crate) mod reader;
 mod registry;
@@ -26,9 +27,10 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::track::TrackId;
-use crate::catalog::{Notes, Owner};
+use crate::catalog::{Catalog, Notes, Owner};
 use crate::log::Log;
-use crate::{ReadError, StreamLimits, StreamOptions};
+use crate::log::reader::Job;
+use crate::{ReadError, Retention, StreamLimits, StreamOptions};
 
 const DEFINITION_KEY: &[u8] = b"d";
 /// Starts the names of the broker's own streams.
@@ -43,6 +45,7 @@ struct Inner {
     id: u64,
     name: Arc<str>,
     in_memory: bool,
+    retention: Retention,
     /// What the router gives its events to. The broker's own streams have none.
     input: Option<Subscriber>,
     state: Mutex<State>,
@@ -67,6 +70,7 @@ struct Definition {
     bytes: Option<u64>,
     age: Option<Duration>,
     events_per_subject: Option<u64>,
+    retention: Retention,
 }
 
 /// What a stream has now.
@@ -84,7 +88,8 @@ pub struct StreamInfo {
 
 impl Stream {
     /// It takes no events until it is [defined](Self::define).
-    fn new(log: &Log, id: u64, StreamOptions { name, subjects, limits, in_memory }: StreamOptions) -> Self {
+    fn new(log: &Log, id: u64, StreamOptions { name, subjects, limits, retention, in_memory }: StreamOptions) -> Self {
+        log.catalog.lock().followers.add_stream(id, retention);
         let log = log.shared();
         let input = (!name.starts_with(OWN_PREFIX)).then(|| {
             let queue = QueueLimits { events: None, bytes: usize::MAX, overflow: Overflow::Reject };
@@ -97,7 +102,7 @@ impl Stream {
                 .named_subscriber(options, StorageHandle { storage: log.clone(), queue: id, backing: Backing::Stream })
         });
         let state = Mutex::new(State { subjects, limits, tags: 0..0, end: None, waiting: BTreeMap::new() });
-        Self(Arc::new(Inner { log, id, name: name.into(), in_memory, input, state }))
+        Self(Arc::new(Inner { log, id, name: name.into(), in_memory, retention, input, state }))
     }
 
     /// Makes an empty one. The caller adds it to the log's streams, and defines it.
@@ -113,11 +118,11 @@ impl Stream {
 
     /// Makes the one that `notes` describe, unless they are not valid.
     pub(crate) fn restore(log: &Log, id: u64, notes: &Notes) -> Option<Self> {
-        let Definition { name, subjects, events, bytes, age, events_per_subject } =
+        let Definition { name, subjects, events, bytes, age, events_per_subject, retention } =
             postcard::from_bytes(notes.get(DEFINITION_KEY)?).ok()?;
         let subjects = subjects.iter().map(Pattern::new).collect::<Result<_, _>>().ok()?;
         let limits = StreamLimits { events, bytes, age, events_per_subject };
-        let stream = Self::new(log, id, StreamOptions { name, subjects, limits, in_memory: false });
+        let stream = Self::new(log, id, StreamOptions { name, subjects, limits, retention, in_memory: false });
         if let Some(input) = stream.input() {
             let StreamInfo { events, bytes, .. } = stream.info();
             input.stored(0, Load { events: events as usize, bytes: bytes as usize });
@@ -128,7 +133,16 @@ impl Stream {
     fn save(&self, State { subjects, limits, .. }: &State) {
         let StreamLimits { events, bytes, age, events_per_subject } = *limits;
         let (name, subjects) = (self.name().into(), subjects.iter().map(|it| it.as_bytes().into()).collect());
-        let note = postcard::to_allocvec(&Definition { name, subjects, events, bytes, age, events_per_subject }).ok();
+        let note = postcard::to_allocvec(&Definition {
+            name,
+            subjects,
+            events,
+            bytes,
+            age,
+            events_per_subject,
+            retention: self.0.retention,
+        })
+        .ok();
         self.0.log.change(|catalog| catalog.note(Owner::Stream(self.0.id), DEFINITION_KEY.into(), note));
     }
 
@@ -164,6 +178,10 @@ impl Stream {
         self.0.id
     }
 
+    pub(crate) fn log(&self) -> &Arc<Log> {
+        &self.0.log
+    }
+
     fn track(&self) -> TrackId {
         TrackId::of_stream(self.0.id)
     }
@@ -185,7 +203,13 @@ impl Stream {
     pub fn options(&self) -> StreamOptions {
         let state = self.0.state.lock();
         let subjects = if state.tags.is_empty() { Vec::new() } else { state.subjects.clone() };
-        StreamOptions { name: self.name().into(), subjects, limits: state.limits, in_memory: self.0.in_memory }
+        StreamOptions {
+            name: self.name().into(),
+            subjects,
+            limits: state.limits,
+            retention: self.0.retention,
+            in_memory: self.0.in_memory,
+        }
     }
 
     /// What it has now.
@@ -205,7 +229,15 @@ impl Stream {
 
     /// The same for events that weigh `bytes`, if that is known.
     fn settle(&self, numbers: Range<u64>, bytes: Option<u64>) -> Load {
-        let removed = self.0.log.change(|catalog| catalog.settle(self.track(), numbers, bytes));
+        let (id, log) = (self.0.id, &self.0.log);
+        let first_end = |catalog: &Catalog| Some(catalog.tracks.get(&self.track())?.holdings.front()?.numbers.end);
+        let (removed, concerns_followers) = log.change(|catalog| {
+            let (before, removed) = (first_end(catalog), catalog.settle(self.track(), numbers, bytes));
+            (removed, first_end(catalog) != before && catalog.followers.of(id).next().is_some())
+        });
+        if concerns_followers {
+            let _ = log.read(Some(Job::DropRemoved { stream: id }));
+        }
         self.release(removed);
         removed
     }
@@ -217,17 +249,22 @@ impl Stream {
         }
     }
 
-    /// Deletes it with its events. If it is still in the store's options, the next start or reload makes it anew.
+    /// Deletes it with its events and its consumers. If it is still in the store's options, the next start or reload makes it anew.
     pub fn delete(&self) {
         let Inner { log, id, .. } = &*self.0;
         log.streams.write().remove(id);
         if let Some(input) = self.input() {
             input.close(DropReason::Disconnected);
         }
-        log.change(|catalog| {
+        let followers = log.change(|catalog| {
             catalog.remove(Owner::Stream(*id));
             catalog.discard(*id);
+            catalog.followers.remove_stream(*id)
         });
+        let followers: Vec<_> = followers.into_iter().filter_map(|id| log.consumers.read().subscriber(id)).collect();
+        for follower in followers {
+            follower.close(DropReason::Disconnected);
+        }
         let _ = log.write(|group| group.redefined.push(*id));
         self.end(ReadError::Deleted);
     }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use bellwire_core::subject::{self, Pattern};
 
+use crate::Retention;
+
 const NAME_BYTES_MAX: usize = 255;
 
 /// What a stream keeps at most. Beyond any of these, its oldest events are removed.
@@ -28,6 +30,8 @@ pub struct StreamOptions {
     pub subjects: Vec<Pattern>,
     /// What it keeps.
     pub limits: StreamLimits,
+    /// When its events leave it, besides by those limits.
+    pub retention: Retention,
     /// Whether its events are in memory, and so end with the broker.
     pub in_memory: bool,
 }
@@ -65,9 +69,9 @@ pub enum StreamError {
     /// The stream was to be on disk.
     #[error("the stream {0} needs a data directory, or storage in memory")]
     NoDisk(String),
-    /// The stream exists with the other kind of storage.
-    #[error("the storage of the stream {0} cannot be changed; delete the stream first")]
-    StorageChanged(String),
+    /// The stream exists with another storage or retention.
+    #[error("the storage and the retention of the stream {0} cannot be changed; delete the stream first")]
+    Changed(String),
     /// No stream has any of the subjects of this pattern.
     #[error("no stream stores {0}")]
     NotStored(String),
@@ -86,7 +90,7 @@ impl StreamError {
             | Self::Private(stream, _)
             | Self::Overlap { stream, .. }
             | Self::NoDisk(stream)
-            | Self::StorageChanged(stream) => Some(stream),
+            | Self::Changed(stream) => Some(stream),
             Self::NotStored(_) | Self::Ambiguous(..) => None,
         }
     }

@@ -10,7 +10,7 @@ use bellwire_core::{Batch, Charge, Event};
 use parking_lot::Mutex;
 
 use super::Stream;
-use super::cursor::Cursor;
+use super::cursor::{Cursor, PAGE_BYTES};
 use super::subjects::Subjects;
 use crate::log::indexes::OpenSegment;
 use crate::log::reader::Job;
@@ -54,6 +54,11 @@ impl<'a> StoredEvent<'a> {
     pub(super) fn new(number: u64, time: u64, event: Event<'a>) -> Self {
         Self { number, time: SystemTime::UNIX_EPOCH + Duration::from_millis(time), event }
     }
+}
+
+/// Since the Unix epoch.
+pub(super) fn milliseconds(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 /// A reader's next events.
@@ -119,10 +124,7 @@ impl Stream {
         let mut cursor = Cursor::new((!is_all).then_some(pattern), 0);
         match start {
             Start::Number(number) => (cursor.next, cursor.has_begun) = (number, number > 0),
-            Start::Time(time) => {
-                let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-                cursor.since = Some(since.as_millis().try_into().unwrap_or(u64::MAX));
-            }
+            Start::Time(time) => cursor.since = Some(milliseconds(time)),
             Start::LastPerSubject => {}
             Start::New => (cursor.next, cursor.has_begun) = (self.info().last + 1, true),
         }
@@ -180,7 +182,7 @@ impl Request {
             *wants_last = None;
         }
         let (mut batch, mut stamps) = (Batch::default(), Vec::new());
-        let read = cursor.read(&self.stream, open, &mut |number, time, event| {
+        let read = cursor.read(&self.stream, open, PAGE_BYTES, &mut |number, time, event| {
             if batch.push(event).is_ok() {
                 stamps.push((number, time));
             }

@@ -6,7 +6,7 @@ use bellwire_core::subject::Pattern;
 
 use super::{OWN_PREFIX, Stream};
 use crate::log::Log;
-use crate::{Store, StreamError, StreamLimits, StreamOptions};
+use crate::{Retention, Store, StreamError, StreamLimits, StreamOptions};
 
 impl Log {
     /// One of the broker's own streams, whose name starts with `$`.
@@ -20,7 +20,13 @@ impl Log {
         if let Some(stream) = ids.get(name).and_then(|id| self.streams.read().get(id).cloned()) {
             return stream;
         }
-        let options = StreamOptions { name: name.into(), subjects: Vec::new(), limits, in_memory: false };
+        let options = StreamOptions {
+            name: name.into(),
+            subjects: Vec::new(),
+            limits,
+            retention: Retention::Limits,
+            in_memory: false,
+        };
         let stream = Stream::create(self, options);
         self.streams.write().insert(stream.id(), stream.clone());
         ids.insert(name.into(), stream.id());
@@ -71,12 +77,15 @@ impl Store {
     pub fn check_streams(&self, all: &[StreamOptions]) -> Result<(), StreamError> {
         StreamOptions::check_all(all)?;
         let existing = self.streams_by_name();
-        for StreamOptions { name, in_memory, .. } in all {
+        for StreamOptions { name, in_memory, retention, .. } in all {
             if !in_memory && !self.has_disk() {
                 return Err(StreamError::NoDisk(name.clone()));
             }
-            if existing.get(name).is_some_and(|stream| stream.0.in_memory != *in_memory) {
-                return Err(StreamError::StorageChanged(name.clone()));
+            if existing
+                .get(name)
+                .is_some_and(|stream| (stream.0.in_memory, stream.0.retention) != (*in_memory, *retention))
+            {
+                return Err(StreamError::Changed(name.clone()));
             }
         }
         Ok(())

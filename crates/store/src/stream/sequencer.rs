@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use bellwire_core::subject::Pattern;
 use bellwire_core::{Conflict, Event, Load, Numbered};
 
-use super::cursor::Cursor;
+use super::cursor::{Cursor, PAGE_BYTES};
 use super::subjects::{Kept, Subjects};
 use super::{Stream, dead_letters};
 use crate::StreamLimits;
@@ -92,6 +92,7 @@ impl Sequencers {
     pub(crate) fn finish_commit(&mut self, log: &Log, is_written: bool, redefined: &[u64]) {
         let now = log.monotonic();
         let mut others = redefined.to_vec();
+        others.extend(std::mem::take(&mut log.catalog.lock().followers.changed));
         if self.trim_at.take_if(|at| *at <= now).is_some() {
             for (&id, sequencer) in &self.by_stream {
                 match sequencer.trim_at {
@@ -226,7 +227,8 @@ impl Sequencer {
 
     /// Removes what is beyond the limits. Returns when the oldest event that is left will be too old.
     fn trim(&mut self, log: &Log) -> io::Result<Option<u64>> {
-        self.stream.release(std::mem::take(&mut self.unused));
+        let unwanted = log.change(|catalog| catalog.apply_retention(self.stream.id()));
+        self.stream.release(std::mem::take(&mut self.unused) + unwanted);
         if self.limits.events_per_subject.is_some() {
             self.table()?;
         }
@@ -296,7 +298,7 @@ impl Sequencer {
     fn read_oldest(&mut self, floor: u64) -> io::Result<()> {
         let (mut cursor, oldest) = (Cursor::new(None, floor), &mut self.oldest);
         let mut add = |number, time, event: Event<'_>| oldest.push_back(((number, event.weight() as u32), time));
-        cursor.read(&self.stream, &mut OpenSegment::default(), &mut add)?;
+        cursor.read(&self.stream, &mut OpenSegment::default(), PAGE_BYTES, &mut add)?;
         if self.oldest.is_empty() {
             self.stream.remove(floor..cursor.next);
         }

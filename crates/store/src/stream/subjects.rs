@@ -1,4 +1,4 @@
-//! The latest events on each of a stream's subjects, as the segments' indexes give them.
+//! A stream's events by subject, as the segments' indexes give them.
 
 use std::io;
 use std::ops::Range;
@@ -9,9 +9,66 @@ use rangemap::RangeSet;
 use smallvec::SmallVec;
 
 use super::Stream;
+use crate::catalog::ranges::{length, overlap};
 
 /// An event's number and weight.
 pub(super) type Kept = (u64, u32);
+
+/// Events of a stream with consecutive numbers, on one subject and in one segment.
+pub(super) struct Run<'a> {
+    pub(super) segment: u64,
+    pub(super) subject: &'a [u8],
+    pub(super) numbers: Range<u64>,
+    /// Of each, on average.
+    pub(super) weight: u32,
+}
+
+/// Gives `each` the stream's events among `within` that `pattern` matches. Segments come in order, and so does each
+/// subject. With no pattern it gives them all, with no subjects, and reads nothing.
+pub(super) fn each_run(
+    stream: &Stream,
+    pattern: Option<&Pattern>,
+    mut within: Range<u64>,
+    mut each: impl FnMut(Run<'_>),
+) -> io::Result<()> {
+    let log = &stream.0.log;
+    loop {
+        let _in_use = log.segments_in_use.read();
+        let catalog = log.catalog.lock();
+        let next =
+            catalog.tracks.get(&stream.track()).and_then(|track| Some((track, track.holding_from(within.start)?)));
+        let Some((track, holding)) = next.filter(|(_, holding)| !overlap(&holding.numbers, &within).is_empty()) else {
+            return Ok(());
+        };
+        let (segment, numbers) = (holding.segment, overlap(&holding.numbers, &within));
+        let (unsettled, weight): (RangeSet<_>, _) =
+            (track.unsettled(&numbers).collect(), holding.bytes / holding.events.max(1));
+        drop(catalog);
+        within.start = numbers.end;
+        let Some(pattern) = pattern else {
+            for numbers in unsettled {
+                each(Run { segment, subject: b"", numbers, weight: weight as u32 });
+            }
+            continue;
+        };
+        // They are gathered first, since a damaged index is asked twice.
+        let postings = log.look_up(segment, |index| {
+            let mut postings = Vec::<(SmallVec<[u8; 16]>, _)>::new();
+            index.by_subject(stream.id(), pattern, numbers.start, &mut |subject, posting| {
+                if unsettled.overlaps(&posting.numbers()) {
+                    postings.push((SmallVec::from_slice(subject), *posting));
+                }
+            })?;
+            Ok(postings)
+        })?;
+        for (subject, posting) in postings {
+            let weight = (u64::from(posting.weight) / length(posting.numbers()).max(1)) as u32;
+            for numbers in unsettled.overlapping(posting.numbers()).map(|it| overlap(it, &posting.numbers())) {
+                each(Run { segment, subject: &subject, numbers, weight });
+            }
+        }
+    }
+}
 
 /// The last few events of each subject, oldest first.
 pub(super) struct Subjects {
@@ -29,38 +86,15 @@ impl Subjects {
         end: u64,
         mut displaced: impl FnMut(Kept),
     ) -> io::Result<Self> {
-        let (log, mut subjects, mut from) = (&stream.0.log, Self { latest: HashMap::default(), depth }, 0);
-        loop {
-            let _in_use = log.segments_in_use.read();
-            let catalog = log.catalog.lock();
-            let track = catalog.tracks.get(&stream.track());
-            let next = track.and_then(|track| Some((track, track.holding_from(from)?)));
-            let Some((track, holding)) = next.filter(|(_, holding)| from.max(holding.numbers.start) < end) else {
-                return Ok(subjects);
-            };
-            let (segment, numbers) = (holding.segment, from.max(holding.numbers.start)..holding.numbers.end.min(end));
-            let unsettled: RangeSet<_> = track.unsettled(&numbers).collect();
-            drop(catalog);
-            let postings = log.look_up(segment, |index| {
-                let mut postings = Vec::<(SmallVec<[u8; 16]>, _)>::new();
-                index.by_subject(stream.id(), pattern, numbers.start, &mut |subject, posting| {
-                    if unsettled.overlaps(&posting.numbers()) {
-                        postings.push((SmallVec::from_slice(subject), *posting));
-                    }
-                })?;
-                Ok(postings)
-            })?;
-            for (subject, posting) in postings {
-                let Range { start, end } = posting.numbers();
-                let weight = (u64::from(posting.weight) / (end - start).max(1)) as u32;
-                for number in unsettled.overlapping(start..end).flat_map(|it| it.start.max(start)..it.end.min(end)) {
-                    if let Some(oldest) = subjects.push(&subject, (number, weight)) {
-                        displaced(oldest);
-                    }
+        let mut subjects = Self { latest: HashMap::default(), depth };
+        each_run(stream, Some(pattern), 0..end, |Run { subject, numbers, weight, .. }| {
+            for number in numbers {
+                if let Some(oldest) = subjects.push(subject, (number, weight)) {
+                    displaced(oldest);
                 }
             }
-            from = numbers.end;
-        }
+        })?;
+        Ok(subjects)
     }
 
     pub(super) fn len(&self) -> usize {

@@ -5,6 +5,7 @@ mod crashes;
 mod damage;
 mod dead_letters;
 mod faulty_disk;
+mod followers;
 mod migration;
 mod queues;
 mod sharing;

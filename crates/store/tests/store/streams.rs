@@ -3,7 +3,9 @@
 use std::time::SystemTime;
 
 use bellwire_core::subject::Pattern;
-use bellwire_store::{ReadError, Start, Stream, StreamError, StreamInfo, StreamLimits, StreamOptions, StreamReader};
+use bellwire_store::{
+    ReadError, Retention, Start, Stream, StreamError, StreamInfo, StreamLimits, StreamOptions, StreamReader,
+};
 
 use super::*;
 
@@ -11,9 +13,15 @@ pub fn pattern(text: &str) -> Pattern {
     Pattern::new(text).unwrap()
 }
 
-fn options(name: &str, subjects: &[&str]) -> StreamOptions {
+pub fn options(name: &str, subjects: &[&str]) -> StreamOptions {
     let subjects = subjects.iter().map(|text| pattern(text)).collect();
-    StreamOptions { name: name.into(), subjects, limits: StreamLimits::default(), in_memory: false }
+    StreamOptions {
+        name: name.into(),
+        subjects,
+        limits: StreamLimits::default(),
+        retention: Retention::Limits,
+        in_memory: false,
+    }
 }
 
 /// With a stream `s` of `a.>`.
@@ -21,7 +29,7 @@ fn open(disk: &FaultyDisk, limits: StreamLimits) -> (Rig, Stream) {
     open_with(disk, StreamOptions { limits, ..options("s", &["a.>"]) })
 }
 
-fn open_with(disk: &FaultyDisk, stream: StreamOptions) -> (Rig, Stream) {
+pub fn open_with(disk: &FaultyDisk, stream: StreamOptions) -> (Rig, Stream) {
     let (disk, streams) = (Some(Arc::new(disk.clone()) as _), vec![stream]);
     let rig = Rig::open(StoreOptions { disk, streams, disk_limit: 64 << 20, ..StoreOptions::default() }).unwrap();
     let stream = rig.store.stream("s").unwrap();
@@ -45,12 +53,12 @@ fn read(stream: &Stream, subjects: &str, start: Start) -> Vec<u64> {
     to_end(&mut stream.read(pattern(subjects), start)).0.into_iter().map(|(number, _)| number).collect()
 }
 
-fn all(stream: &Stream) -> Vec<u64> {
+pub fn all(stream: &Stream) -> Vec<u64> {
     read(stream, ">", Start::Number(0))
 }
 
 /// Event `n` is on `a.` and `n % subjects`, and its body is `n`, padded to `bytes`.
-fn fill(rig: &Rig, events: std::ops::RangeInclusive<u64>, subjects: u64, bytes: usize) {
+pub fn fill(rig: &Rig, events: std::ops::RangeInclusive<u64>, subjects: u64, bytes: usize) {
     for some in Vec::from_iter(events).chunks(500) {
         let mut batch = Batch::default();
         for number in some {
