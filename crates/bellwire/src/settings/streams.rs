@@ -62,6 +62,7 @@ pub(super) fn add_streams(streams: Streams, options: &mut StoreOptions, source: 
                 age: stream.max_age.map(Time::into_value),
                 events_per_subject: amount(stream.max_events_per_subject),
             },
+            retention: bellwire_store::Retention::Limits,
             in_memory: matches!(stream.storage, Some(Text(Storage::Memory))),
         };
         // Checked with subjects that are known to be good, only its name can be at fault.

@@ -101,6 +101,7 @@ fn an_embedded_publisher_gets_numbers_and_conflicts() {
         name: "a".into(),
         subjects,
         limits: Default::default(),
+        retention: Default::default(),
         in_memory: true,
     });
     let broker = Broker::start(config).unwrap();
