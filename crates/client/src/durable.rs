@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use bellwire_core::Ack;
 use bellwire_core::value::Value;
+use bellwire_core::{Ack, Overflow};
 use bellwire_nats::durable::{self, PUBLISHER_SUBJECT, QUEUE_PREFIX, REQUEST_PREFIX};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize, Serializer};
@@ -30,6 +30,10 @@ struct OpenRequest {
     window: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     max_events: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    overflow: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     storage: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -81,9 +85,21 @@ impl<'a> Durable<'a> {
         self
     }
 
-    /// The most messages that it queues. Later ones are dropped for it, counted.
+    /// The most messages that it queues.
     pub fn max_events(mut self, messages: u64) -> Self {
         self.request.max_events = Some(messages);
+        self
+    }
+
+    /// The most bytes that it queues.
+    pub fn max_bytes(mut self, bytes: u64) -> Self {
+        self.request.max_bytes = Some(bytes);
+        self
+    }
+
+    /// What it does beyond those limits. By default, new messages are dropped for it, counted.
+    pub fn overflow(mut self, overflow: Overflow) -> Self {
+        self.request.overflow = Some(overflow.as_str());
         self
     }
 

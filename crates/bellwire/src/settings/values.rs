@@ -140,7 +140,7 @@ impl FromText for IpNet {
 
 impl FromText for Overflow {
     fn from_text(text: &str) -> Result<Self, impl Display> {
-        choice(text, &[("block", Self::Block), ("reject", Self::Reject), ("drop-oldest", Self::DropOldest)])
+        choice(text, &Self::ALL.map(|overflow| (overflow.as_str(), overflow)))
     }
 }
 

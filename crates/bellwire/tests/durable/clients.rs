@@ -3,6 +3,7 @@
 use std::process::Command;
 use std::sync::mpsc;
 
+use bellwire::Overflow;
 use bellwire::client::Ack;
 
 use super::support::interop;
@@ -110,6 +111,54 @@ fn what_a_stuck_client_of_a_shared_subscriber_holds_goes_to_the_others() {
         received.extend(bodies(&working, 1));
     }
     eventually("they are acknowledged", || queued(&working, "q") == 0);
+}
+
+#[test]
+fn limits_and_the_overflow_policy_can_be_changed_and_outlive_a_restart() {
+    let (broker, directory) = embedded(|_| ());
+    let publish = |client: &Client, numbers: std::ops::Range<u8>| {
+        numbers.for_each(|number| client.publish("a", &*number.to_string()).unwrap());
+        client.flush(PATIENCE).unwrap();
+    };
+    let before = client(&broker);
+    before.define_durable(Durable::new("q").subscribe("a").max_events(5)).unwrap();
+    publish(&before, 0..7);
+    before.define_durable(Durable::new("q").max_events(3).overflow(Overflow::DropOldest)).unwrap();
+    eventually("the oldest have gone", || queued(&before, "q") == 3);
+    let open =
+        |client: &Client, json: &str| client.manage_durable("open", "q", &Value::from_json(json.as_bytes()).unwrap());
+    assert!(
+        matches!(open(&before, r#"{"max_events":1,"overflow":"spill"}"#), Err(Error::Server(why)) if why.contains("drop-oldest"))
+    );
+    broker.stop();
+    let broker = Broker::start(Config::default().with_data_dir(directory.path())).unwrap();
+    let after = client(&broker);
+    publish(&after, 7..8);
+    eventually("the oldest has gone", || queued(&after, "q") == 3);
+    let described = open(&after, r#"{"max_events":null}"#).unwrap().to_string();
+    assert!(described.contains(r#""max_events":null,"max_bytes":null,"overflow":"drop-oldest""#), "{described}");
+    publish(&after, 8..9);
+    after.attach_durable("q").unwrap();
+    assert_eq!(bodies(&after, 4), ["3", "4", "7", "8"]);
+}
+
+#[test]
+fn the_status_has_the_age_of_a_queues_oldest_event_from_the_first_look_and_after_a_restart() {
+    let (broker, directory) = embedded(|_| ());
+    let publisher = client(&broker);
+    publisher.define_durable(Durable::new("on-disk").subscribe("a")).unwrap();
+    publisher.define_durable(Durable::new("in-memory").subscribe("a").in_memory()).unwrap();
+    publisher.publish("a", "old").unwrap();
+    publisher.flush(PATIENCE).unwrap();
+    std::thread::sleep(Duration::from_millis(1010));
+    let lagging = |broker: &Broker| {
+        let status = client(broker).request("$BW.status", "", PATIENCE).unwrap().value().unwrap();
+        let Some(Value::List(rows)) = status.field("subscribers") else { panic!("{status}") };
+        rows.iter().filter(|row| row.field("lag_s").unwrap().as_integer() >= Some(1)).count()
+    };
+    assert_eq!(lagging(&broker), 2);
+    broker.stop();
+    assert_eq!(lagging(&Broker::start(Config::default().with_data_dir(directory.path())).unwrap()), 1);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::queue::block::{Block, Run};
 use crate::routing::fan_out::{self, Audience, Routed, Source};
 use crate::routing::republish::{Expansion, Routes, Routing};
 use crate::subject::Pattern;
-use crate::{Batch, Channel, DropReason, Event, QueueLimits, Route, Storing};
+use crate::{Batch, Channel, DropReason, Event, QueueLimits, Route};
 
 type HookFn = dyn Fn(&Hub, &Channel, &Batch) + Send + Sync;
 
@@ -103,16 +103,16 @@ impl Hub {
     }
 
     /// Routes `batch` to stored queues alone, ahead of its turn with the others.
-    pub(crate) fn route_to_stored(&self, batch: &Batch, channel: &Channel) -> Vec<Storing> {
+    pub(crate) fn route_to_stored(&self, batch: &Batch, channel: &Channel) -> Routed {
         if self.0.router.read().stored_members == 0 {
-            return Vec::new();
+            return Routed::default();
         }
         let expanded = self
             .routes()
             .and_then(|routes| routes.expand(batch, self.routing(Some(channel))))
             .map(|expansion| expansion.events);
         let block = Block::new(expanded.unwrap_or_else(|| batch.clone()), &self.0.budget);
-        self.route(&block, Source::Channel(channel, Audience::Stored)).storing
+        self.route(&block, Source::Channel(channel, Audience::Stored))
     }
 
     pub(crate) fn route(&self, block: &Arc<Block>, source: Source<'_>) -> Routed {
@@ -127,6 +127,9 @@ impl Hub {
         }
         for (subscriber, runs) in routed.rejected.drain(..) {
             self.report_drops(&subscriber.options().name, DropReason::QueueFull, "", &runs);
+        }
+        for (subscriber, runs) in routed.expired.drain(..) {
+            self.report_drops(&subscriber.options().name, DropReason::Expired, "", &runs);
         }
         for (subscriber, runs) in routed.crowded_out.drain(..) {
             let why = "the disk is short, and this backlog has its share of it";

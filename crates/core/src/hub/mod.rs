@@ -155,7 +155,7 @@ impl Hub {
     }
 
     /// Makes a named subscriber, which is inactive until it is [attached](Subscriber::attach).
-    /// A stored one never blocks, and the memory budget and queue rules do not limit it.
+    /// The memory budget and queue rules do not limit a stored one.
     pub fn named_subscriber(&self, options: SubscriberOptions, handle: StorageHandle) -> Subscriber {
         self.0.router.write().join(|slot| Subscriber::new(self.clone(), slot, options, Some(handle)))
     }
@@ -175,7 +175,7 @@ impl Hub {
         self.0.watchdog.alert.poll(context)
     }
 
-    /// Closes stalled subscribers, and logs recent drops.
+    /// Stops stalled subscribers from holding up publishers, and logs recent drops.
     pub fn sweep(&self, now: Instant) {
         self.0.watchdog.sweep(now);
         self.log_drops_if_due(now);

@@ -9,7 +9,7 @@ use super::terms::lane_of;
 use super::{Admitted, Backing, Commit, Numbered, Receipt, Storage, StorageError};
 use crate::queue::block::{Block, Run, Span};
 use crate::routing::fan_out::Routed;
-use crate::{DropReason, Event, Load, Status, Subscriber};
+use crate::{Channel, DropReason, Event, Load, Status, Subscriber};
 
 /// A subscription of a stored queue or of a stream.
 #[derive(Clone)]
@@ -156,9 +156,9 @@ impl Draft {
     }
 
     /// Queues the matches, within each recipient's limit, and hands them to their storages.
-    pub(crate) fn submit(self, block: &Arc<Block>, routed: &mut Routed) {
+    pub(crate) fn submit(self, block: &Arc<Block>, channel: Option<&Channel>, routed: &mut Routed) {
         for matches in self.0 {
-            let storing = matches.submit(block, routed);
+            let storing = matches.submit(block, channel, routed);
             routed.storing.extend(storing);
         }
     }
@@ -187,7 +187,7 @@ impl Matches {
         }
     }
 
-    fn submit(mut self, block: &Arc<Block>, routed: &mut Routed) -> Option<Storing> {
+    fn submit(mut self, block: &Arc<Block>, channel: Option<&Channel>, routed: &mut Routed) -> Option<Storing> {
         self.join_last();
         let ((stretches, recipients, refused, numbered), storage) = (Default::default(), self.storage);
         let mut made = Append { block: block.clone(), stretches, recipients, refused, numbered };
@@ -199,7 +199,7 @@ impl Matches {
             let mut was_disk_short = false;
             for Recipient { subscriber, .. } in &*recipients {
                 let Admitted { events: taken, is_disk_short } =
-                    subscriber.admit(&Run::of(block.clone(), Span::of(events.clone())), free);
+                    subscriber.admit(&Run::of(block.clone(), Span::of(events.clone())), free, channel, routed);
                 let end = events.start + taken;
                 if end < events.end {
                     let missed = if is_disk_short { &mut routed.crowded_out } else { &mut routed.rejected };

@@ -91,6 +91,10 @@ impl Subscriber {
         else {
             return false;
         };
+        // Putting an event off is no progress, or one that did only that could hold up its publishers for good.
+        if settled.is_empty() {
+            return true;
+        }
         let dropped = (ack == Ack::Never).then_some((DropReason::Refused, "the subscriber rejected it"));
         self.settle(state, settled, dropped);
         true

@@ -8,7 +8,8 @@ use super::{Fetched, FreeSpace, Piece};
 use crate::queue::block::{Block, Run, Span};
 use crate::queue::lanes::Entry;
 use crate::queue::subscriber::State;
-use crate::{DropReason, Load, Status, Subscriber};
+use crate::routing::fan_out::Routed;
+use crate::{Channel, DropReason, Load, Overflow, Status, Subscriber};
 
 /// How many of a run's first events a stored queue has taken.
 pub(crate) struct Admitted {
@@ -18,10 +19,14 @@ pub(crate) struct Admitted {
 }
 
 impl Subscriber {
-    /// Counts `run` as matched by a stored queue, which takes as many of its events as it has room for.
-    pub(crate) fn admit(&self, run: &Run, free: FreeSpace) -> Admitted {
+    /// Counts `run` as matched by a stored queue, which takes as many of its events as it has room for. One that
+    /// blocks takes them all, and holds `channel` while it is over its limit.
+    pub(crate) fn admit(&self, run: &Run, free: FreeSpace, channel: Option<&Channel>, routed: &mut Routed) -> Admitted {
         let mut state = self.lock();
-        let overflow = self.overflow_for(&state, 0, None);
+        self.forgive_lapses(&mut state);
+        // Nobody receives from a stream's input, so waiting would make no room in it.
+        let channel = channel.filter(|_| state.consumer.is_some());
+        let overflow = self.overflow_for(&state, 0, channel);
         let within_limit = state.queue.room_for(run, overflow, || self.capacity(&state, 0));
         let events = run.count_within(Load { events: within_limit as usize, bytes: free.room_for(state.queue.load) });
         let is_disk_short = events < within_limit;
@@ -30,6 +35,13 @@ impl Subscriber {
         state.has_admitted = true;
         let reason = if is_disk_short { DropReason::NotStored } else { DropReason::QueueFull };
         state.count_dropped(reason, run.len() - events as usize);
+        if let Some(channel) = channel
+            && overflow == Overflow::Block
+            && self.is_over_limit(&state, 0)
+            && !state.holds(channel)
+        {
+            self.hold(&mut state, channel, 0, routed);
+        }
         Admitted { events, is_disk_short }
     }
 
@@ -44,7 +56,7 @@ impl Subscriber {
         state.wake_reader();
         // Old events give way only to new ones that are safe. And a storage that is starting cannot be read yet.
         if state.has_admitted {
-            self.enforce_limits(state);
+            self.drop_excess(state);
         }
     }
 
@@ -67,7 +79,7 @@ impl Subscriber {
         }
         self.count_lost(&mut state, lost);
         state.wake_reader();
-        self.enforce_limits(state);
+        self.drop_excess(state);
     }
 
     /// Makes dead letters of one part of a closed queue, which closing has counted, and goes on to the next.

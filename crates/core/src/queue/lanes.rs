@@ -40,8 +40,6 @@ struct Lane {
     /// The numbers that are stored and not fetched. Not all of them need be this queue's.
     unfetched: Range<u64>,
     is_fetching: bool,
-    /// The numbers before this had been sent when the lane was rewound.
-    sent_to: u64,
 }
 
 #[derive(Clone)]
@@ -178,8 +176,6 @@ impl Lane {
 
     /// Discards the read-ahead, and reads again from `number` or from the first that is discarded.
     fn rewind(&mut self, number: u64) {
-        let last_sent = self.waiting.iter().rfind(|entry| entry.run.span.sent_before > 0);
-        self.sent_to = self.sent_to.max(last_sent.map_or(0, |entry| entry.run.numbers().end));
         let first = std::mem::take(&mut self.waiting).front().map_or(number, |first| first.run.number.min(number));
         (self.unfetched.start, self.waiting_bytes) = (first.min(self.unfetched.start), 0);
     }
@@ -209,8 +205,7 @@ impl Lanes {
         if self.lanes.get(place).is_none_or(|lane| lane.index != index) {
             let first = u64::from(index) * LANE_NUMBERS + 1;
             let (waiting, unfetched) = (VecDeque::new(), first..first);
-            self.lanes
-                .insert(place, Lane { index, waiting, waiting_bytes: 0, unfetched, is_fetching: false, sent_to: 0 });
+            self.lanes.insert(place, Lane { index, waiting, waiting_bytes: 0, unfetched, is_fetching: false });
         }
         &mut self.lanes[place]
     }
@@ -255,10 +250,7 @@ impl Lanes {
             if let Some(now) = lane.time_for_first(&self.kind, expiry) {
                 count = first.count_leading(count, false, now);
             }
-            let sent = lane.sent_to.saturating_sub(first.run.number);
-            let mut entry = lane.pop(if sent > 0 { sent.min(count.into()) as u32 } else { count })?;
-            entry.run.span.sent_before = entry.run.span.sent_before.max((sent > 0).into());
-            return Some(entry);
+            return lane.pop(count);
         }
         None
     }
@@ -269,6 +261,14 @@ impl Lanes {
         while let Some(Entry { mut run, .. }) = self.pop(&mut expiry, |next| room.count(&next.run)) {
             room.fill_with(&mut run);
             hand.push_back(run);
+        }
+        expiry.expired
+    }
+
+    pub(super) fn expire(&mut self) -> Vec<Run> {
+        let mut expiry = Expiry::default();
+        for lane in &mut self.lanes {
+            lane.expire(&self.kind, &mut expiry);
         }
         expiry.expired
     }

@@ -75,6 +75,20 @@ pub enum Overflow {
     DropOldest,
 }
 
+impl Overflow {
+    /// Every policy.
+    pub const ALL: [Self; 3] = [Self::Block, Self::Reject, Self::DropOldest];
+
+    /// The word that settings and requests use.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Block => "block",
+            Self::Reject => "reject",
+            Self::DropOldest => "drop-oldest",
+        }
+    }
+}
+
 /// The size of a channel's or subscriber's queue. An empty queue takes an event of any size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QueueLimits {

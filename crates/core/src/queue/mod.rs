@@ -104,10 +104,27 @@ impl Queue {
             }
             Waiting::Lanes(lanes) => {
                 let expired = lanes.take(limit, hand);
-                self.note_missed(expired.iter().fold(0, |missed, run| run.missed.saturating_add(missed)));
+                self.pass_on_missed(&expired);
                 self.charge_ring();
                 expired
             }
+        }
+    }
+
+    /// Removes the expired events that are first in their lanes, and returns them, still counted. So they do not
+    /// fill the queue of a subscriber that is away.
+    #[inline]
+    pub(crate) fn expire(&mut self) -> Vec<Run> {
+        let Some(lanes) = self.lanes() else { return Vec::new() };
+        let expired = lanes.expire();
+        self.pass_on_missed(&expired);
+        expired
+    }
+
+    /// `gone` will not be delivered, so a later event must tell of what was missed before them.
+    fn pass_on_missed(&mut self, gone: &[Run]) {
+        for run in gone {
+            self.note_missed(run.missed);
         }
     }
 

@@ -4,10 +4,10 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use crate::Subscriber;
 use crate::notify::Notify;
-use crate::{DropReason, Subscriber};
 
-/// Closes subscribers that hold up a channel and make no progress. It looks only at those that
+/// Stops subscribers that hold up a channel and make no progress. It looks only at those that
 /// hold one, so a broker with none needs no timer.
 #[derive(Default)]
 pub(crate) struct Watchdog {
@@ -41,11 +41,9 @@ impl Watchdog {
             };
             seen.take_if(|(before, _)| *before != progress);
             let (_, since) = *seen.get_or_insert((progress, now));
-            let options = subscriber.options();
-            let stalled = options.stall_timeout.is_some_and(|timeout| now - since >= timeout);
+            let stalled = subscriber.options().stall_timeout.is_some_and(|timeout| now - since >= timeout);
             if stalled {
-                log::warn!("{}: closed, because it held up publishers and took nothing", options.name);
-                subscriber.close(DropReason::Stalled);
+                subscriber.end_stall();
             }
             !stalled
         });

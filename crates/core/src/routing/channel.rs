@@ -197,7 +197,8 @@ impl Channel {
         let ticket = if has_room && state.holds == 0 {
             Ticket { place: None, storing: self.accept(state, batch, Audience::All) }
         } else {
-            let storing = hub.route_to_stored(&batch, self);
+            let Routed { storing, holds, .. } = hub.route_to_stored(&batch, self);
+            state.holds += holds;
             let place = (!has_room).then(|| (self.clone(), state.admitted + state.waiting.len() as u64));
             match place {
                 Some(_) => state.waiting.push_back(Waiter { batch, waker: None }),

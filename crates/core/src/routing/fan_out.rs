@@ -46,6 +46,8 @@ pub(crate) struct Routed {
     pub(crate) unanswered: Vec<u32>,
     /// Events that a subscriber had no room for.
     pub(crate) rejected: Vec<(Subscriber, Vec<Run>)>,
+    /// Events that were found expired in a queue.
+    pub(crate) expired: Vec<(Subscriber, Vec<Run>)>,
     /// Events that a stored queue missed because the disk is short, and its backlog is among the longest.
     pub(crate) crowded_out: Vec<(Subscriber, Vec<Run>)>,
     /// Events that were withheld from a subscriber, and why.
@@ -99,14 +101,14 @@ pub(crate) fn route(hub: &Hub, router: &Router, block: &Arc<Block>, source: Sour
     for ((slot, reason), runs) in withheld {
         routed.withheld.push((router.members[slot as usize].subscriber.clone(), reason, runs));
     }
-    if router.stored_members > 0 {
-        draft.submit(block, &mut routed);
-    }
     let channel = match source {
         Source::Channel(channel, _) => Some(channel),
         Source::NoticeFor(_, channel) => channel,
         Source::Broker => None,
     };
+    if router.stored_members > 0 {
+        draft.submit(block, channel, &mut routed);
+    }
     block.share_among(shares.used_slots.len());
     for slot in shares.used_slots.drain(..) {
         let spans = &mut shares.by_slot[slot as usize];
@@ -127,7 +129,7 @@ pub(crate) fn route_directly(router: &Router, block: &Arc<Block>, subscriber: &S
     if member.stored.is_some() {
         let mut draft = Draft::default();
         draft.add(subscriber, tag, events);
-        draft.submit(block, &mut routed);
+        draft.submit(block, None, &mut routed);
     } else {
         subscriber.offer([Run::of(block.clone(), Span { tag, ..Span::of(events) })].into_iter(), None, &mut routed);
     }

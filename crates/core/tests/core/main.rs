@@ -5,6 +5,7 @@ mod model;
 mod queue_settings;
 mod queues;
 mod routing;
+mod seeds;
 mod simulation;
 
 use std::task::{Context, Poll, Waker};
@@ -13,6 +14,7 @@ use bellwire_core::subject::Pattern;
 use bellwire_core::{
     Admission, Batch, Channel, Event, Hub, Identity, Inbox, Load, Overflow, QueueLimits, Refusal, SubscriberOptions,
 };
+use seeds::{for_each_seed, is_replay};
 
 const EVERYTHING: Load = Load { events: usize::MAX, bytes: usize::MAX };
 
@@ -54,17 +56,4 @@ fn text(bytes: &[u8]) -> String {
 
 fn bodies(inbox: &mut Inbox) -> Vec<String> {
     drain(inbox, |event| text(event.body))
-}
-
-/// Runs the seeds below `usual`, or below `BELLWIRE_SEEDS`, or just `BELLWIRE_SEED`.
-fn for_each_seed(usual: u64, mut run: impl FnMut(u64)) {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
-    for seed in number("BELLWIRE_SEED").map_or(0..number("BELLWIRE_SEEDS").unwrap_or(usual), |seed| seed..seed + 1) {
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(seed)));
-        assert!(outcome.is_ok(), "to replay this, set BELLWIRE_SEED={seed}");
-    }
-}
-
-fn is_replay() -> bool {
-    std::env::var_os("BELLWIRE_SEED").is_some()
 }

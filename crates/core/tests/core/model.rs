@@ -123,7 +123,7 @@ impl World {
     /// Lets each channel go on in turn, as the subscriber at `index` stops holding it.
     fn release(&mut self, index: usize) {
         let subscriber = &self.subscribers[index];
-        if subscriber.active && subscriber.is_over_limit() {
+        if subscriber.active && subscriber.limits.overflow == Overflow::Block && subscriber.is_over_limit() {
             return;
         }
         for _ in 0..subscriber.holding.len() {

@@ -41,6 +41,19 @@ fn priorities_and_expiry_apply_only_to_a_queue_that_asks_for_them() {
 }
 
 #[test]
+fn expired_events_make_room_though_nobody_takes_any() {
+    let (hub, channel) = hub_and_channel(Vec::new());
+    let queue = limits(1, Overflow::Reject);
+    let mut inbox = hub.subscriber(SubscriberOptions { queue, expiry: true, ..SubscriberOptions::new("s") });
+    inbox.subscriber().subscribe(0, Pattern::new("a").unwrap()).unwrap();
+    let stale = Batch::of(Event { headers: b"Bellwire-Ttl-Ms: 1\r\n", ..Event::new("a", "stale") }).unwrap();
+    assert!(matches!(channel.publish(&Identity::default(), stale), Ok(Admission::Accepted)));
+    NOW.set(NOW.get() + Duration::from_millis(2));
+    assert!(accepted(&channel, "a", "fresh"));
+    assert_eq!((bodies(&mut inbox), hub.dropped().get(DropReason::Expired)), (vec!["fresh".into()], 1));
+}
+
+#[test]
 fn the_oldest_go_with_all_their_copies_and_the_next_says_how_many_were_missed() {
     let (hub, channel) = hub_and_channel(Vec::new());
     let (mut inbox, mut dead) =

@@ -31,6 +31,9 @@ pub(super) struct Description {
     summary: Summary,
     #[serde(flatten)]
     pace: Pace,
+    max_events: Option<usize>,
+    max_bytes: Option<usize>,
+    overflow: &'static str,
     subscriptions: Vec<Subscription>,
     created: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -65,7 +68,7 @@ impl Summary {
 
 impl Description {
     pub(super) fn of(named: &Named, created: bool) -> Self {
-        let (memo, suspended) = (named.memo(), named.subscriber().suspended());
+        let (memo, limits, suspended) = (named.memo(), named.limits(), named.subscriber().suspended());
         let subscription = |(tag, Interest { pattern, filter, memo })| Subscription {
             pattern,
             id: memo.parse().unwrap_or(0),
@@ -75,6 +78,9 @@ impl Description {
         Self {
             summary: Summary::of(named),
             pace: Pace::of(&memo),
+            max_events: limits.events,
+            max_bytes: Some(limits.bytes).filter(|&bytes| bytes != usize::MAX),
+            overflow: limits.overflow.as_str(),
             subscriptions: named.interests().into_iter().map(subscription).collect(),
             created,
             note: memo.field("note").and_then(|note| RawValue::from_string(note.to_string()).ok()),

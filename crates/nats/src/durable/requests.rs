@@ -12,8 +12,18 @@ use crate::to_json;
 
 const NAME_BYTES_MAX: usize = 1024;
 const NOTE_BYTES_MAX: usize = 256 << 10;
-const OPEN_KEYS: [&str; 9] =
-    ["subscriptions", "storage", "max_events", "max_bytes", "window", "ack_wait_ms", "timeout_ms", "shared", "note"];
+const OPEN_KEYS: [&str; 10] = [
+    "subscriptions",
+    "storage",
+    "max_events",
+    "max_bytes",
+    "overflow",
+    "window",
+    "ack_wait_ms",
+    "timeout_ms",
+    "shared",
+    "note",
+];
 
 type Refusal = Box<dyn std::error::Error>;
 
@@ -84,8 +94,6 @@ fn open(server: &Server, who: &Identity, name: &str, request: &Value) -> Result<
         Some(Some(storage @ ("disk" | "memory"))) => Some(storage == "disk"),
         Some(_) => return Err("storage must be \"disk\" or \"memory\"".into()),
     };
-    let [events, bytes] = ["max_events", "max_bytes"].map(|key| number(request, key, 1, i64::MAX as u64));
-    let (events, bytes) = (events?.map(|count| count as usize), bytes?.map(|count| count as usize));
     let window = number(request, "window", 1, WINDOW_MAX as u64)?;
     let [ack_wait_ms, timeout_ms] = ["ack_wait_ms", "timeout_ms"].map(|key| number(request, key, 0, i64::MAX as u64));
     let (ack_wait_ms, timeout_ms) = (ack_wait_ms?, timeout_ms?);
@@ -94,16 +102,21 @@ fn open(server: &Server, who: &Identity, name: &str, request: &Value) -> Result<
         Some(&Value::Bool(shared)) => Some(shared),
         Some(_) => return Err("shared must be true or false".into()),
     };
-    let bytes_default = if stored == Some(false) { QueueLimits::default().bytes } else { usize::MAX };
+    let existing = server.store.find(KIND, name);
+    let is_stored = existing.as_ref().map_or(stored.unwrap_or(true), |named| named.profile().stored);
+    if stored.is_some_and(|stored| stored != is_stored) {
+        return Err("storage cannot be changed; delete the subscriber first".into());
+    }
+    let limits = limits(request, existing.as_ref().map(Named::limits), is_stored)?;
     let profile = Profile {
         kind: KIND.into(),
         name: name.into(),
         label: format!("durable subscriber {name}"),
         identity: who.clone(),
-        limits: QueueLimits { events, bytes: bytes.unwrap_or(bytes_default), overflow: Overflow::Reject },
-        stored: stored.unwrap_or(true),
+        limits,
+        stored: is_stored,
     };
-    let (named, created) = match server.store.find(KIND, name) {
+    let (named, created) = match existing {
         Some(named) => (named, false),
         None => match server.store.create(profile, Value::fields([])) {
             Err(CreateError::Exists) if !is_anothers(server, who, name.as_bytes()) => {
@@ -112,18 +125,14 @@ fn open(server: &Server, who: &Identity, name: &str, request: &Value) -> Result<
             made => (made?, true),
         },
     };
-    let fixed = named.profile();
-    if stored.is_some_and(|stored| stored != fixed.stored)
-        || events.is_some_and(|events| Some(events) != fixed.limits.events)
-        || bytes.is_some_and(|bytes| bytes != fixed.limits.bytes)
-    {
-        return Err("storage, max_events and max_bytes cannot be changed; delete the subscriber first".into());
-    }
     if let Some(Err(error)) = interests.map(|interests| replace_interests(&named, interests)) {
         if created {
             named.subscriber().close(DropReason::Disconnected);
         }
         return Err(error);
+    }
+    if limits != named.limits() {
+        named.set_limits(limits);
     }
     let pace = Pace::of(&named.memo());
     let pace = Pace {
@@ -136,6 +145,27 @@ fn open(server: &Server, who: &Identity, name: &str, request: &Value) -> Result<
     named.set_memo(Value::fields(pace.fields().into_iter().chain(note)));
     apply_memo(&server.runtime, &named);
     Ok((named, created))
+}
+
+/// The limits that `request` asks for. What it leaves out stays as it was `before`, and `null` is the default.
+fn limits(request: &Value, before: Option<QueueLimits>, is_stored: bool) -> Result<QueueLimits, Refusal> {
+    let bytes_default = if is_stored { usize::MAX } else { QueueLimits::default().bytes };
+    let mut limits = before.unwrap_or(QueueLimits { events: None, bytes: bytes_default, overflow: Overflow::Reject });
+    let most = |key| match request.field(key) {
+        Some(Value::Null) => Ok(None),
+        _ => number(request, key, 1, i64::MAX as u64).map(|most| most.map(|most| most as usize)),
+    };
+    if request.field("max_events").is_some() {
+        limits.events = most("max_events")?;
+    }
+    if request.field("max_bytes").is_some() {
+        limits.bytes = most("max_bytes")?.unwrap_or(bytes_default);
+    }
+    if let Some(word) = request.field("overflow") {
+        let overflow = Overflow::ALL.into_iter().find(|overflow| word.as_text() == Some(overflow.as_str()));
+        limits.overflow = overflow.ok_or("overflow must be \"reject\", \"drop-oldest\" or \"block\"")?;
+    }
+    Ok(limits)
 }
 
 /// The new ones start first, so that nothing falls between.

@@ -205,6 +205,66 @@ fn a_full_queue_drops_for_itself_alone_and_holds_nobody_up() {
     });
 }
 
+/// A blocking queue of two whose client takes nothing, with three events in it. The channel has room for one more.
+fn holding_its_channel(rig: &Rig, profile: Profile) -> (Named, Inbox, Channel) {
+    let limits = QueueLimits { events: Some(2), ..QueueLimits::default() };
+    let (named, channel) = (rig.create(Profile { limits, ..profile }, &["a"]), rig.hub.channel("small", limits));
+    let inbox = named.subscriber().attach(None);
+    for number in 0..3 {
+        block_on(publish_through(&channel, number)).unwrap();
+    }
+    assert_eq!(named.subscriber().stats().blocking, 1);
+    (named, inbox, channel)
+}
+
+fn publish_through(channel: &Channel, number: usize) -> impl Future<Output = Result<(), Refusal>> + use<> {
+    let batch = Batch::of(Event::new("a", &number.to_string())).unwrap();
+    let admission = channel.publish(&Identity::default(), batch).unwrap();
+    async move { if let Admission::Waiting(ticket) = admission { ticket.await } else { Ok(()) } }
+}
+
+#[test]
+fn a_full_queue_that_blocks_has_its_publisher_wait_and_loses_nothing() {
+    both_ways(|rig, profile| {
+        let (named, mut inbox, channel) = holding_its_channel(rig, profile);
+        block_on(publish_through(&channel, 3)).unwrap();
+        let mut waiting = Box::pin(publish_through(&channel, 4));
+        block_on(rig.store.sync(&named)).unwrap();
+        assert!(waiting.as_mut().poll(&mut std::task::Context::from_waker(std::task::Waker::noop())).is_pending());
+        for expected in numbers(0..5) {
+            let (number, body) = take_exactly(&mut inbox, 1).remove(0);
+            assert!(body == expected && named.subscriber().acknowledge(number, Ack::Handled));
+        }
+        assert_eq!((block_on(waiting), named.subscriber().stats().blocking, rig.hub.dropped().total()), (Ok(()), 0, 0));
+    });
+}
+
+#[test]
+fn a_stalled_queue_lets_its_publishers_go_and_keeps_what_it_has() {
+    both_ways(|rig, profile| {
+        let ((named, _inbox, channel), mut clock) = (holding_its_channel(rig, profile), Instant::now());
+        rig.hub.sweep(clock);
+        rig.hub.sweep(much_later(&mut clock));
+        (3..9).for_each(|number| block_on(publish_through(&channel, number)).unwrap());
+        assert_eq!((drain(&named), rig.hub.dropped().get(DropReason::QueueFull)), (numbers(0..3), 6));
+    });
+}
+
+#[test]
+fn a_publisher_that_is_held_goes_on_when_the_disk_refuses_what_filled_the_queue() {
+    let disk = FaultyDisk::new();
+    let rig = Rig::on(&disk);
+    let limits = QueueLimits { events: Some(2), ..QueueLimits::default() };
+    let named = rig.create(Profile { limits, ..Rig::profile("q", true) }, &["a"]);
+    let _inbox = named.subscriber().attach(None);
+    rig.publish("a", numbers(0..2));
+    block_on(rig.store.sync(&named)).unwrap();
+    disk.state().failure_in = Some(0);
+    assert_eq!(rig.try_publish("a", "", "2"), Err(Refusal::NotStored(StorageError::Failed)));
+    rig.hub.sweep(Instant::now());
+    assert_eq!(named.subscriber().stats().blocking, 0);
+}
+
 fn dropping_oldest(events: usize) -> QueueLimits {
     QueueLimits { events: Some(events), bytes: usize::MAX, overflow: Overflow::DropOldest }
 }

@@ -34,8 +34,11 @@ impl Subscriber {
     pub(crate) fn offer(&self, runs: impl Iterator<Item = Run>, channel: Option<&Channel>, routed: &mut Routed) {
         let mut guard = self.0.state.lock();
         let state = &mut *guard;
-        if state.lapses > 0 && !self.is_over_limit(state, 0) {
-            state.lapses = 0;
+        self.forgive_lapses(state);
+        let expired = state.queue.expire();
+        if !expired.is_empty() {
+            state.drop_queued(DropReason::Expired, &expired);
+            routed.expired.push((self.clone(), expired));
         }
         let (mut refused, mut full_rule, mut broken_rule) = (Vec::new(), None, None);
         for mut run in runs {
@@ -83,6 +86,14 @@ impl Subscriber {
         }
     }
 
+    /// A queue that is within its limit may block again.
+    #[inline]
+    pub(crate) fn forgive_lapses(&self, state: &mut State) {
+        if state.lapses > 0 && !self.is_over_limit(state, 0) {
+            state.lapses = 0;
+        }
+    }
+
     /// What the queue does now with an event that it has no room for. It can block only a publisher's channel.
     #[inline]
     pub(crate) fn overflow_for(&self, state: &State, rule: u16, channel: Option<&Channel>) -> Overflow {
@@ -93,7 +104,7 @@ impl Subscriber {
         }
     }
 
-    fn hold(&self, state: &mut State, channel: &Channel, rule: u16, routed: &mut Routed) {
+    pub(crate) fn hold(&self, state: &mut State, channel: &Channel, rule: u16, routed: &mut Routed) {
         state.holding.push((channel.clone(), rule));
         routed.holds += 1;
         if !std::mem::replace(&mut state.watched, true) {
@@ -116,13 +127,11 @@ impl Subscriber {
         state.queue.evict(capacity, rule, self.0.hub.budget())
     }
 
-    /// Drops the oldest events or lets held channels go on, as the limits now ask.
-    pub(crate) fn enforce_limits(&self, mut state: MutexGuard<'_, State>) {
+    /// Drops the oldest events that are beyond the queue's own limits, if that is its policy.
+    pub(crate) fn drop_excess(&self, mut state: MutexGuard<'_, State>) {
         let drops_oldest = state.queue.limits.overflow == Overflow::DropOldest && !state.is_closed();
         let evicted = if drops_oldest { self.evict(&mut state, 0) } else { Vec::new() };
-        if evicted.is_empty() {
-            self.unlock_and_release(state);
-        } else {
+        if !evicted.is_empty() {
             self.settle(state, evicted, Some((DropReason::QueueFull, "")));
         }
     }
@@ -188,11 +197,33 @@ impl Subscriber {
         state.watched.then_some(state.progress)
     }
 
+    /// For the watchdog: it has held a channel with no progress for its whole stall timeout.
+    pub(crate) fn end_stall(&self) {
+        let name = &self.0.options.name;
+        let mut state = self.lock();
+        if state.consumer.is_none() {
+            drop(state);
+            log::warn!("{name}: closed, because it held up publishers and took nothing");
+            return self.close(DropReason::Stalled);
+        }
+        // Closing a named subscriber would destroy what it was made to keep.
+        (state.lapses, state.watched) = (LAPSES_MAX, false);
+        let held = std::mem::take(&mut state.holding);
+        drop(state);
+        log::warn!("{name}: it held up publishers and took nothing, so it misses new events until it has room");
+        for (channel, _) in &held {
+            channel.release();
+        }
+    }
+
     pub(crate) fn drop_runs(&self, mut state: MutexGuard<'_, State>, reason: DropReason, detail: &str, runs: &[Run]) {
         state.drop_queued(reason, runs);
         state.progress += 1;
         MutexGuard::unlocked(&mut state, || self.0.hub.report_drops(&self.0.options.name, reason, detail, runs));
-        self.unlock_and_release(state);
+        // The disk may refuse events while their channel is locked. The watchdog then lets held channels go on.
+        if reason != DropReason::NotStored {
+            self.unlock_and_release(state);
+        }
     }
 
     fn limits_for<'a>(&'a self, state: &'a State, rule: u16) -> &'a QueueLimits {
@@ -205,7 +236,7 @@ impl Subscriber {
         if self.stored_queue().is_some() { limits.most() } else { limits.capacity(self.0.hub.budget()) }
     }
 
-    fn is_over_limit(&self, state: &State, rule: u16) -> bool {
+    pub(crate) fn is_over_limit(&self, state: &State, rule: u16) -> bool {
         state.queue.exceeds(self.capacity(state, rule))
     }
 
@@ -215,8 +246,10 @@ impl Subscriber {
             return;
         }
         let mut holding = std::mem::take(&mut state.holding);
-        let may_go =
-            |(_, rule): &mut (Channel, u16)| state.status != Status::Active || !self.is_over_limit(&state, *rule);
+        let may_go = |&mut (_, rule): &mut (Channel, u16)| {
+            let blocks = state.status == Status::Active && self.limits_for(&state, rule).overflow == Overflow::Block;
+            !blocks || !self.is_over_limit(&state, rule)
+        };
         let released: Vec<_> = holding.extract_if(.., may_go).collect();
         state.holding = holding;
         drop(state);
@@ -237,6 +270,10 @@ impl State {
         let load: Load = runs.iter().map(Run::load).sum();
         self.queue.remove(load);
         self.count_dropped(reason, load.events);
+    }
+
+    pub(crate) fn holds(&self, channel: &Channel) -> bool {
+        self.holding.iter().any(|(held, _)| held.id() == channel.id())
     }
 
     pub(crate) fn is_closed(&self) -> bool {

@@ -36,7 +36,8 @@ pub struct SubscriberOptions {
     /// Whether events that outlive their [time to live](crate::TTL_HEADER) are dropped. For a named subscriber they
     /// always are.
     pub expiry: bool,
-    /// How long it may hold up publishers without progress before it is closed; `None` for ever.
+    /// How long it may hold up publishers without progress before it is closed; `None` for ever. A named subscriber
+    /// is not closed, but rejects until it has room.
     pub stall_timeout: Option<Duration>,
     /// Whether its queue can be read after the broker has stopped, so that stopping need not wait.
     pub outlives_broker: bool,
@@ -125,7 +126,7 @@ pub(crate) struct State {
     address: Option<Arc<str>>,
     failure: Option<Arc<str>>,
     /// Subscriptions that have lost their right, until the owner takes the list.
-    revoked: Vec<(u32, Pattern)>,
+    revoked: Box<[(u32, Pattern)]>,
     watched: bool,
     probe_wanted: bool,
     /// A named subscriber's consumer has one for each inbox instead.
@@ -165,7 +166,7 @@ impl Subscriber {
             has_admitted: false,
             address: None,
             failure: None,
-            revoked: Vec::new(),
+            revoked: Box::default(),
             watched: false,
             probe_wanted: false,
             wake_on_events: None,
@@ -194,7 +195,8 @@ impl Subscriber {
     pub fn set_limits(&self, limits: QueueLimits) {
         let mut state = self.lock();
         state.queue.limits = limits;
-        self.enforce_limits(state);
+        self.drop_excess(state);
+        self.unlock_and_release(self.lock());
     }
 
     /// Switches between [`Status::Active`] and [`Status::Inactive`].

@@ -68,16 +68,18 @@ impl Subscriber {
     #[inline]
     pub fn take_revoked(&self) -> Option<Vec<(u32, Pattern)>> {
         let was_rechecked = self.0.was_rechecked.load(Relaxed) && self.0.was_rechecked.swap(false, Relaxed);
-        was_rechecked.then(|| std::mem::take(&mut self.lock().revoked))
+        was_rechecked.then(|| std::mem::take(&mut self.lock().revoked).into())
     }
 
     pub(crate) fn note_recheck(&self, revoked: Vec<(u32, Pattern)>) {
         let mut state = self.lock();
+        let mut all = std::mem::take(&mut state.revoked).into_vec();
         if self.0.options.on_revoked == OnRevoked::Suspend {
             // Nobody may be attached to take them, so only the latest are kept.
-            state.revoked.clear();
+            all.clear();
         }
-        state.revoked.extend(revoked);
+        all.extend(revoked);
+        state.revoked = all.into();
         self.0.was_rechecked.store(true, Relaxed);
         state.wake_all();
     }

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bellwire_core::{Addresses, Inbox, RetryPolicy, Spread, Status, Subscriber, deliver};
 
@@ -32,6 +32,8 @@ pub struct Client {
     pub received: Rc<RefCell<Vec<Id>>>,
     /// Whether a call that it handled may have been made again.
     pub may_repeat: bool,
+    /// Its tasks do not run before this.
+    pub hung_until: Option<Instant>,
     /// The last is its connection now. Any others have been taken over from.
     pub connections: Vec<Task>,
 }
@@ -100,7 +102,10 @@ impl Client {
         let (mut seen, mut next, name) = (BTreeSet::new(), [0; PUBLISHERS], self.name());
         for &id @ (publisher, number) in &*self.received.borrow() {
             assert!(self.wants_from[publisher].is_some() && !history.was_refused(id), "{name} should not get {id:?}");
+            // A crash may undo a drop that was not synced yet.
+            let is_revived = matches!(self.kind, Kind::Stored(_)) && history.is_dropped_by(name, id);
             match seen.insert(id) {
+                true if is_revived => {}
                 true => assert!(std::mem::replace(&mut next[publisher], number) <= number, "{name} got {id:?} late"),
                 false => assert!(self.may_repeat, "{name} got {id:?} twice"),
             }

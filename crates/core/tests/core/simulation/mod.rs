@@ -105,6 +105,9 @@ impl World {
         let queue = match (kind, random_limits(random)) {
             (Kind::Healthy, limits) => QueueLimits { overflow: Overflow::Block, ..limits },
             (Kind::Stored(_), _) if random.bool() => limits(10_000, Overflow::Reject),
+            (_, limits) if random.u8(..6) == 0 => QueueLimits { overflow: Overflow::DropOldest, ..limits },
+            // Nobody may hold up the first publisher for long.
+            (_, limits) if !PATTERNS[..4].contains(&text) => QueueLimits { overflow: Overflow::Reject, ..limits },
             (_, limits) => limits,
         };
         let address = |_| Address {
@@ -125,8 +128,17 @@ impl World {
             SubscriberOptions { queue, stall_timeout: Some(STALL_TIMEOUT), ..SubscriberOptions::new(name) },
         );
         let (subscriber, pattern, connections) = (inbox.subscriber().clone(), text.into(), Vec::new());
-        let mut client =
-            Client { kind, subscriber, pattern, wants_from, addresses, received, may_repeat: false, connections };
+        let mut client = Client {
+            kind,
+            subscriber,
+            pattern,
+            wants_from,
+            addresses,
+            received,
+            may_repeat: false,
+            hung_until: None,
+            connections,
+        };
         client.connect(inbox, &self.clock);
         self.clients.push(client);
     }
@@ -188,6 +200,7 @@ impl World {
             (1, Kind::Plain | Kind::Named) => client.subscriber.close(DropReason::Disconnected),
             (2 | 3, Kind::Named | Kind::Stored(_)) => client.connect(client.subscriber.attach(None), &self.clock),
             (4, _) => (0..3).for_each(|address| client.suffer(address, Frozen)),
+            (5, Kind::Plain | Kind::Named) => client.hung_until = Some(self.clock.now() + 2 * STALL_TIMEOUT),
             _ => client.suffer(random.usize(..6), *random.choice(&conditions).unwrap()),
         }
     }
@@ -203,8 +216,10 @@ impl World {
         }
         let Broker { hub, publishers, sweeper, .. } = &mut self.broker;
         let waits = publishers.iter_mut().flat_map(|publisher| &mut publisher.waits);
+        let running =
+            self.clients.iter_mut().filter(|client| client.hung_until.is_none_or(|end| end <= self.clock.now()));
         let mut tasks: Vec<_> =
-            self.clients.iter_mut().flat_map(|client| &mut client.connections).chain(waits).chain([sweeper]).collect();
+            running.flat_map(|client| &mut client.connections).chain(waits).chain([sweeper]).collect();
         self.random.shuffle(&mut tasks);
         tasks.into_iter().for_each(Task::run_if_woken);
         publishers.iter_mut().for_each(|publisher| publisher.waits.retain(|wait| !wait.is_done()));
