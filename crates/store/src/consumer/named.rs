@@ -68,7 +68,17 @@ struct StoredProfile {
 struct StoredLimits {
     events: Option<usize>,
     bytes: usize,
-    drops_oldest: bool,
+    #[serde(with = "StoredOverflow")]
+    overflow: Overflow,
+}
+
+/// The order of these is part of the format.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Overflow")]
+enum StoredOverflow {
+    Reject,
+    DropOldest,
+    Block,
 }
 
 impl StoredProfile {
@@ -154,7 +164,7 @@ fn encode(value: &impl Serialize) -> Option<Vec<u8>> {
 }
 
 fn encode_limits(QueueLimits { events, bytes, overflow }: QueueLimits) -> Option<Vec<u8>> {
-    encode(&StoredLimits { events, bytes, drops_oldest: overflow == Overflow::DropOldest })
+    encode(&StoredLimits { events, bytes, overflow })
 }
 
 impl Named {
@@ -186,12 +196,11 @@ impl Named {
         let profile: StoredProfile = postcard::from_bytes(notes.get(PROFILE_KEY)?).ok()?;
         let identity = profile.identity();
         let StoredProfile { kind, name, label, events_max, bytes_max, .. } = profile;
-        let StoredLimits { events, bytes, drops_oldest } = match notes.get(LIMITS_KEY) {
+        let StoredLimits { events, bytes, overflow } = match notes.get(LIMITS_KEY) {
             Some(note) => postcard::from_bytes(note).ok()?,
-            None => StoredLimits { events: events_max, bytes: bytes_max, drops_oldest: false },
+            None => StoredLimits { events: events_max, bytes: bytes_max, overflow: Overflow::Reject },
         };
-        let limits =
-            QueueLimits { events, bytes, overflow: if drops_oldest { Overflow::DropOldest } else { Overflow::Reject } };
+        let limits = QueueLimits { events, bytes, overflow };
         let memo = Value::from_json(notes.get(MEMO_KEY)?).ok()?;
         let named = Self::new(log, id, Profile { kind, name, label, identity, limits, stored: true }, memo, follower);
         let mut state = named.0.state.lock();
@@ -232,7 +241,7 @@ impl Named {
             }
             catalog.note(self.owner(), PROFILE_KEY.into(), profile);
             catalog.note(self.owner(), MEMO_KEY.into(), Some(memo));
-            if limits.overflow == Overflow::DropOldest {
+            if limits.overflow != Overflow::Reject {
                 catalog.note(self.owner(), LIMITS_KEY.into(), encode_limits(limits));
             }
         });

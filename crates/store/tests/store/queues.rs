@@ -265,6 +265,18 @@ fn a_publisher_that_is_held_goes_on_when_the_disk_refuses_what_filled_the_queue(
     assert_eq!(named.subscriber().stats().blocking, 0);
 }
 
+#[test]
+fn each_overflow_policy_outlives_a_kill() {
+    let disk = FaultyDisk::new();
+    let rig = Rig::on(&disk);
+    let all = Overflow::ALL.map(|overflow| QueueLimits { overflow, ..QueueLimits::default() });
+    for limits in all {
+        rig.create(Profile { limits, ..Rig::profile(limits.overflow.as_str(), true) }, &[]);
+    }
+    let rig = Rig::on(&disk.after_kill());
+    assert_eq!(Overflow::ALL.map(|overflow| rig.find(overflow.as_str()).limits()), all);
+}
+
 fn dropping_oldest(events: usize) -> QueueLimits {
     QueueLimits { events: Some(events), bytes: usize::MAX, overflow: Overflow::DropOldest }
 }
