@@ -4,7 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
-from bench import aw, channels, corba, crossings, durable, idle, lwes, nats, production, soak, xmlblaster
+from bench import aw, channels, corba, crossings, durable, idle, lwes, nats, production, soak, streams, xmlblaster
 from bench.harness import Options
 
 SUITES = {
@@ -15,6 +15,7 @@ SUITES = {
     "embedded": nats.embedded,
     "lwes": lwes.run,
     "durable": durable.run,
+    "streams": streams.run,
     "aw": aw.run,
     "xmlblaster": xmlblaster.run,
     "production": production.run,

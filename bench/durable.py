@@ -6,7 +6,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,11 +56,11 @@ def ask(port: int, subject: str, body: object) -> dict[str, object]:
 
 
 @contextmanager
-def running(server: Server, directory: Path, corba: int = 0) -> Iterator[tuple[int, int]]:
+def running(server: Server, directory: Path, corba: int = 0, flags: Sequence[str] = ()) -> Iterator[tuple[int, int]]:
     """Gives the port and the process id."""
     port = free_port()
     command = [server.program, "serve", "--nats", f"127.0.0.1:{port}", "--corba", f"127.0.0.1:{corba}"]
-    command += ["--data-dir", str(directory)]
+    command += ["--data-dir", str(directory), *flags]
     if server.sync_interval:
         settings = directory / "nats.conf"
         settings.write_text(f'jetstream {{ store_dir: "{directory}", sync_interval: {server.sync_interval} }}')
@@ -109,15 +109,16 @@ def receive(server: Server, shape: str) -> Figures:
         return load(port, pid, f"receive {'out' if server.sync_interval else '$BW.queue.load'} {count}")
 
 
-def backlog(server: Server, count: str) -> Figures:
-    def stop(pid: int, how: signal.Signals) -> None:
-        os.kill(pid, how)
-        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
-        # So that the next start reads from the disk, and not from the kernel's memory.
-        for file in directory.iterdir():
-            with file.open() as opened:
-                os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+def stop(pid: int, how: signal.Signals, directory: Path) -> None:
+    os.kill(pid, how)
+    os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+    # So that the next start reads from the disk, and not from the kernel's memory.
+    for file in directory.iterdir():
+        with file.open() as opened:
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
+
+def backlog(server: Server, count: str) -> Figures:
     figures: Figures = {"peak_mib": 0}
     with scratch() as directory:
         for step in "first", "stopped", "killed":
@@ -129,7 +130,7 @@ def backlog(server: Server, count: str) -> Figures:
                 else:
                     fill(server, port, pid, f"4 1000 600 {count if step == 'first' else 100000} 256")
                 figures["peak_mib"] = max(figures["peak_mib"], memory_kib(pid, "VmHWM") / 1024)
-                stop(pid, signal.SIGTERM if step == "first" else signal.SIGKILL)
+                stop(pid, signal.SIGTERM if step == "first" else signal.SIGKILL, directory)
     return figures
 
 

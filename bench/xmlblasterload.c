@@ -1,6 +1,6 @@
 /* One publisher and one subscriber on xmlBlaster's SOCKET protocol, in one thread.
  *
- *   xmlblasterload PORT PID SECONDS SIZE oneway|acked|waiting TOPICS XPATHS
+ *   xmlblasterload PORT PID SECONDS SIZE oneway|acked|waiting TOPICS XPATHS [persistent]
  *
  * "acked" has every publish answered and every update acknowledged, and "waiting" also awaits each
  * answer before the next publish. Other topics, and XPath subscriptions to them, are made first. */
@@ -112,7 +112,7 @@ static void call(struct link *links, int index, const char *method, const char *
 }
 
 int main(int argc, char **argv) {
-  if (argc != 8) fail("usage: xmlblasterload PORT PID SECONDS SIZE oneway|acked|waiting TOPICS XPATHS");
+  if (argc != 8 && argc != 9) fail("usage: xmlblasterload PORT PID SECONDS SIZE oneway|acked|waiting TOPICS XPATHS");
   int size = atoi(argv[4]), oneway = argv[5][0] == 'o', waits = argv[5][0] == 'w';
   struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(atoi(argv[1])), .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
   struct link links[2];
@@ -132,7 +132,7 @@ int main(int argc, char **argv) {
   }
   for (int number = atoi(argv[6]); number > 1; number--) {
     snprintf(text, sizeof text, "<key oid='other%d'><rack row='%d'/></key>", number, number);
-    call(links, 0, "publish", "<qos/>", text);
+    call(links, 0, "publish", argc > 8 ? "<qos><persistent/></qos>" : "<qos/>", text);
   }
   for (int number = atoi(argv[7]); number > 0; number--) {
     snprintf(text, sizeof text, "<key queryType='XPATH'>//rack[@row='%d']</key>", number);

@@ -40,7 +40,7 @@ pub use sequences::{PUBLISHER_HEADER, Published, SEQUENCE_HEADER};
 pub use stepper::Stepper;
 pub use store::{CreateError, Store, StoreOptions};
 pub use stream::archive::Archive;
-pub use stream::dead_letters::RetryError;
+pub use stream::dead_letters::{RetryError, original_of};
 pub use stream::options::{StreamError, StreamLimits, StreamOptions};
 pub use stream::reader::{Page, ReadError, Start, StoredEvent, StreamReader};
 pub use stream::sequencer::EXPECTED_HEADER;

@@ -10,7 +10,7 @@ use rangemap::RangeSet;
 
 use super::Stream;
 use crate::catalog::ranges::{length, overlap};
-use crate::catalog::track::Holding;
+use crate::catalog::track::{Holding, Track};
 use crate::log::indexes::OpenSegment;
 use crate::segment::frame::Kind;
 use crate::segment::index::{self, Posting};
@@ -69,7 +69,18 @@ impl Cursor {
     ) -> io::Result<Progress> {
         let _in_use = stream.0.log.segments_in_use.read();
         let (mut progress, mut bytes) = (Progress::default(), 0);
-        while let Some(holding) = self.advance_to_holding(stream, &mut progress) {
+        loop {
+            let catalog = stream.0.log.catalog.lock();
+            let Some(track) = catalog.tracks.get(&stream.track()) else { break };
+            if self.has_begun && self.next < track.floor() {
+                // What has been missed is told before the events that follow it, and so starts a call.
+                if bytes > 0 {
+                    return Ok(progress);
+                }
+                progress.missed += track.floor() - self.next;
+            }
+            let Some(holding) = self.advance_to_holding(track) else { break };
+            drop(catalog);
             if bytes >= bytes_max {
                 return Ok(progress);
             }
@@ -95,12 +106,7 @@ impl Cursor {
     }
 
     /// Moves past what the stream no longer has. Returns the holding that the next event is in, if there is one yet.
-    fn advance_to_holding(&mut self, stream: &Stream, progress: &mut Progress) -> Option<Holding> {
-        let catalog = stream.0.log.catalog.lock();
-        let track = catalog.tracks.get(&stream.track())?;
-        if self.has_begun {
-            progress.missed += track.floor().saturating_sub(self.next);
-        }
+    fn advance_to_holding(&mut self, track: &Track) -> Option<Holding> {
         self.next = self.next.max(track.floor());
         self.only.take_if(|(_, end)| *end <= self.next);
         let is_recent = |holding: &&Holding| self.since.is_none_or(|since| since <= holding.last_time);

@@ -147,6 +147,12 @@ pub(crate) fn finish_retries(log: &Log, retries: &[Retry]) {
     }
 }
 
+/// A dead letter's event as its consumer had it, without the headers that say who dropped it and why.
+pub fn original_of(letter: Event<'_>) -> Event<'_> {
+    let headers = letter.headers.splitn(OWN_HEADER_LINES + 1, |&byte| byte == b'\n').nth(OWN_HEADER_LINES);
+    Event { headers: headers.unwrap_or_default(), ..letter }
+}
+
 impl Store {
     /// What stored consumers have dropped, once there has been any. An event there has its own subject, and
     /// headers that say who dropped it and why.
@@ -164,8 +170,7 @@ impl Store {
         let origin = text(CONSUMER_HEADER).and_then(|origin| origin.split_once(' '));
         let origin = origin.and_then(|(id, tag)| Some((id.parse().ok()?, tag.parse().ok()?, text(DROPPED_BY_HEADER)?)));
         let (id, tag, label) = origin.ok_or(RetryError::NotALetter)?;
-        let headers = letter.headers.splitn(OWN_HEADER_LINES + 1, |&byte| byte == b'\n').nth(OWN_HEADER_LINES);
-        let event = Event { headers: headers.ok_or(RetryError::NotALetter)?, ..letter };
+        let event = original_of(letter);
         let named = self.consumer_of_letter(id, label).ok_or_else(|| RetryError::NoConsumer(label.into()))?;
         // A consumer that has taken over the name has its own subscriptions, and perhaps another user's rights.
         let tag = if named.id() == id { Some(tag) } else { named.tag_for(event.subject) };
