@@ -92,6 +92,11 @@ pub(crate) enum Command {
         #[serde(with = "ranges::set")]
         numbers: RangeSet<u64>,
     },
+    /// The bytes that a stream's holdings have left, by their numbers, since a limit on bytes must be exact.
+    Weigh {
+        stream: u64,
+        bytes: Vec<(Range<u64>, u64)>,
+    },
     Sent {
         track: TrackId,
         to: u64,
@@ -255,7 +260,15 @@ impl Catalog {
             Some(Command::Note { owner, key, value })
         };
         let mut commands: Vec<_> = notes.into_iter().filter_map(note).collect();
-        commands.extend(settled.into_iter().map(|(track, numbers)| Command::Settle { track, numbers }));
+        for (id, numbers) in settled {
+            let stream = self.tracks.get(&id).filter(|_| self.definitions.contains_key(&Owner::Stream(id.owner)));
+            let lightened = stream.iter().flat_map(|track| &track.holdings).filter(|it| numbers.overlaps(&it.numbers));
+            let bytes: Vec<_> = lightened.map(|holding| (holding.numbers.clone(), holding.bytes)).collect();
+            commands.push(Command::Settle { track: id, numbers });
+            if !bytes.is_empty() {
+                commands.push(Command::Weigh { stream: id.owner, bytes });
+            }
+        }
         for (id, again) in sent {
             if let Some(track) = self.tracks.get(&id).filter(|track| track.floor() < track.sent_to) {
                 commands.push(Command::Sent { track: id, to: track.sent_to, again });
@@ -297,6 +310,14 @@ impl Catalog {
                 }
                 self.has_freed = true;
             }
+            Command::Weigh { stream, bytes } => {
+                let Some(track) = self.tracks.get_mut(&TrackId::of_stream(stream)) else { return };
+                for (numbers, bytes) in bytes {
+                    if let Some(holding) = track.holding_from_mut(numbers.start).filter(|it| it.numbers == numbers) {
+                        holding.bytes = bytes;
+                    }
+                }
+            }
             Command::Sent { track, to, again } => {
                 let Some(track) = self.track_of_defined(track) else { return };
                 track.note_sent(0..to, 1);
@@ -313,6 +334,11 @@ impl Catalog {
         let is_defined =
             |id| [Owner::Consumer(id), Owner::Stream(id)].iter().any(|it| self.definitions.contains_key(it));
         self.tracks.retain(|id, _| is_defined(id.owner));
+        for holding in self.tracks.values_mut().flat_map(|track| &mut track.holdings) {
+            if std::mem::take(&mut holding.is_being_searched) {
+                holding.expiry = Some(0);
+            }
+        }
         self.next_expiry = self.holdings().filter_map(|holding| holding.expiry).min();
         (self.head, self.is_on_disk) = (None, true);
         // The last run may have ended before it tidied.

@@ -63,7 +63,7 @@ pub(crate) struct Track {
 }
 
 /// A track's events in one segment.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Holding {
     pub(crate) segment: u64,
     /// From the first to the last. Between a consumer's, there may be those of others.
@@ -76,6 +76,8 @@ pub(crate) struct Holding {
     pub(crate) last_time: u64,
     /// When it should next be searched for expired events.
     pub(crate) expiry: Option<u64>,
+    /// True while it is searched. If a snapshot has that, the next start searches it again.
+    pub(crate) is_being_searched: bool,
 }
 
 impl Holding {
@@ -89,6 +91,7 @@ impl Holding {
         self.bytes += other.bytes;
         self.last_time = self.last_time.max(other.last_time);
         self.expiry = self.expiry.into_iter().chain(other.expiry).min();
+        self.is_being_searched |= other.is_being_searched;
     }
 }
 

@@ -59,6 +59,7 @@ impl Sweep {
             let catalog = &mut *log.catalog.lock();
             let holding = catalog.tracks.get_mut(&search.track).and_then(|track| track.holding_from_mut(last));
             if let Some(holding) = holding {
+                holding.is_being_searched = false;
                 holding.expiry = holding.expiry.into_iter().chain(expiry).min();
                 catalog.next_expiry = catalog.next_expiry.into_iter().chain(expiry).min();
             }
@@ -72,6 +73,7 @@ impl Sweep {
         for (&id, track) in &mut catalog.tracks {
             for holding in &mut track.holdings {
                 if holding.expiry.take_if(|expiry| *expiry < now).is_some() {
+                    holding.is_being_searched = true;
                     self.searches.push_back(Search {
                         track: id,
                         numbers: holding.numbers.clone(),

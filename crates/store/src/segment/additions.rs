@@ -55,7 +55,7 @@ impl Additions {
 
     fn holding(&self, numbers: Range<u64>, summary: &Summary) -> Holding {
         let (events, bytes) = (summary.count.into(), summary.weight.into());
-        Holding { segment: self.segment, numbers, events, bytes, last_time: summary.heading.time, expiry: None }
+        Holding { segment: self.segment, numbers, events, bytes, last_time: summary.heading.time, ..Holding::default() }
     }
 
     /// Moves what has been added to `catalog`. Returns the consumers' tracks that have grown, each with its new end.

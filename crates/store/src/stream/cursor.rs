@@ -107,7 +107,8 @@ impl Cursor {
 
     /// Moves past what the stream no longer has. Returns the holding that the next event is in, if there is one yet.
     fn advance_to_holding(&mut self, track: &Track) -> Option<Holding> {
-        self.next = self.next.max(track.floor());
+        // Numbers start at 1, and a reader of a stream that has never had an event is at its end only there.
+        self.next = self.next.max(track.floor()).max(1);
         self.only.take_if(|(_, end)| *end <= self.next);
         let is_recent = |holding: &&Holding| self.since.is_none_or(|since| since <= holding.last_time);
         let first = track.holdings.partition_point(|holding| holding.numbers.end <= self.next);

@@ -139,7 +139,7 @@ impl Follower {
             for numbers in wanted.overlapping(&run.numbers).map(|it| overlap(it, &run.numbers)) {
                 let events = length(numbers.clone());
                 let bytes = events * u64::from(run.weight);
-                earlier.add(Holding { segment: run.segment, numbers, events, bytes, last_time: 0, expiry: None });
+                earlier.add(Holding { segment: run.segment, numbers, events, bytes, ..Holding::default() });
             }
         })?;
         let (end, found) = (earlier.end, earlier.load());
