@@ -93,10 +93,19 @@ impl Cursor {
                     self.make_plan(stream, &holding)?
                 }
             };
-            match plan.postings.pop_front() {
+            let posting = plan.postings.pop_front();
+            let numbers = posting.map_or(0..0, |it| self.next.max(it.numbers().start)..it.numbers().end.min(plan.end));
+            let wanted = self.wanted(stream, numbers.clone());
+            // What was removed since the look above is in neither `plan` nor `wanted`, and must count as missed.
+            let floor = stream.0.log.catalog.lock().tracks.get(&stream.track()).map_or(0, Track::floor);
+            if self.has_begun && self.next < floor {
+                return Ok(progress);
+            }
+            match posting {
                 Some(posting) => {
                     bytes += posting.place.length as usize;
-                    progress.missed += self.read_posting(stream, open, &plan, &posting, each)?;
+                    progress.missed += self.read_posting(stream, open, &plan, &posting, wanted, each)?;
+                    self.next = self.next.max(numbers.end);
                     self.plan = Some(plan);
                 }
                 None => self.next = plan.end,
@@ -163,11 +172,10 @@ impl Cursor {
         open: &mut OpenSegment,
         plan: &Plan,
         posting: &Posting,
+        wanted: Vec<Range<u64>>,
         each: &mut EachEvent<'_>,
     ) -> io::Result<u64> {
-        let (log, numbers) =
-            (&stream.0.log, self.next.max(posting.numbers().start)..posting.numbers().end.min(plan.end));
-        let wanted = self.wanted(stream, numbers.clone());
+        let log = &stream.0.log;
         let (mut rest, mut found) = (&wanted[..], 0);
         let damage = open.read(log, plan.segment, posting.place, |record| {
             let Some(events) = Events::read(record.body).filter(|_| record.kind == Kind::Events) else { return Ok(()) };
@@ -192,7 +200,6 @@ impl Cursor {
             }
             Ok(())
         })?;
-        self.next = self.next.max(numbers.end);
         let Some(damage) = damage else { return Ok(0) };
         log::error!("stream {}: cannot read from {}: {damage}", stream.name(), log.disk().path().display());
         Ok(wanted.into_iter().map(length).sum::<u64>().saturating_sub(found))

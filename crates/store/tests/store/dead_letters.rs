@@ -79,7 +79,7 @@ fn expired_events_free_their_space_while_their_subscriber_is_away_and_after_a_re
         eventually("they have expired", || {
             named.subscriber().queued().events == 10 && rig.store.disk_bytes() < 6 << 20
         });
-        assert!(rig.store.dead_letters().unwrap().info().bytes <= 1 << 20);
+        eventually("the letters keep to their share", || rig.store.dead_letters().unwrap().info().bytes <= 1 << 20);
         assert_eq!(drain(&named), numbers(0..10));
         assert_balanced(&named);
     }
