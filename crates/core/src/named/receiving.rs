@@ -148,8 +148,8 @@ impl Subscriber {
             let expired = consumer.take(lanes, lease, limit, allowance, hand);
             if hand.is_empty() {
                 consumer.wait(lease, context);
-                // It has dealt events to others, and its timer does not cover those yet.
-                if consumer.next_due() != due_before {
+                // Its timer was set before it dealt events to others, or dropped those that a retry was waiting behind.
+                if consumer.next_due() != due_before || !expired.is_empty() {
                     context.waker().wake_by_ref();
                 }
             }

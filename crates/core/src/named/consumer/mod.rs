@@ -32,7 +32,7 @@ pub(crate) struct Consumer {
     /// The last lease or turn.
     last_id: u64,
     deals: u64,
-    /// Nothing is overdue before this.
+    /// Nothing is overdue, or due to be retried, before this.
     next_due: Option<Instant>,
     /// True if the read-ahead was discarded after the last acknowledgement.
     has_shed: bool,
@@ -328,7 +328,9 @@ impl Consumer {
             }
             self.next_due = self.attachments[self.receiving()].iter().filter_map(Attachment::next_due).min();
         }
-        self.next_due.into_iter().chain(self.retry_due(lanes, now)).min()
+        let retry_at = self.retry_due(lanes, now);
+        self.note_due(retry_at);
+        self.next_due
     }
 
     /// Queues what the lanes' own reading has brought, which is all in `block`.
