@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bellwire_core::Subscriber;
+use foldhash::HashMap;
 
 use crate::stream::follower::Follower;
 use crate::{Named, Profile};
@@ -15,7 +16,7 @@ pub(crate) struct Consumers {
     /// By kind and then by name.
     by_name: BTreeMap<String, BTreeMap<String, Named>>,
     /// One that is closed stays here until its dead letters are out.
-    by_id: BTreeMap<u64, Named>,
+    by_id: HashMap<u64, Named>,
 }
 
 impl Consumers {
@@ -60,7 +61,9 @@ impl Consumers {
     }
 
     pub(crate) fn subscribers(&self) -> Vec<Subscriber> {
-        self.by_id.values().map(|named| named.subscriber().clone()).collect()
+        let mut all: Vec<_> = self.by_id.iter().collect();
+        all.sort_unstable_by_key(|&(id, _)| id);
+        all.into_iter().map(|(_, named)| named.subscriber().clone()).collect()
     }
 
     /// Frees its name for another.

@@ -7,7 +7,7 @@ use std::io;
 use bellwire_core::Event;
 
 use super::Log;
-use super::indexes::OpenSegment;
+use super::indexes::OpenSegments;
 use super::writer::Writer;
 use crate::catalog::track::TrackId;
 use crate::catalog::{Catalog, Segment};
@@ -179,7 +179,7 @@ fn each_unsettled(
     mut each: impl FnMut(Heading, Option<&Audience>, &Event<'_>) -> io::Result<()>,
 ) -> io::Result<bool> {
     let mut audiences = BTreeMap::new();
-    let damage = OpenSegment::default().read_whole(log, segment, |Record { kind, place, body }| {
+    let damage = OpenSegments::default().read_whole(log, segment, |Record { kind, place, body }| {
         if kind == Kind::Audience
             && let Some(Entry::Audience(id, audience)) = Entry::read(kind, place, body)
         {

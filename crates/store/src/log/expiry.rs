@@ -8,7 +8,7 @@ use bellwire_core::Event;
 
 use super::Log;
 use super::fetch::Fetch;
-use super::indexes::OpenSegment;
+use super::indexes::OpenSegments;
 use crate::catalog::track::TrackId;
 use crate::segment::record::expiry_of;
 
@@ -46,7 +46,7 @@ impl Sweep {
     }
 
     /// Does a small part of the work.
-    pub(super) fn step(&mut self, log: &Log, open: &mut OpenSegment) -> io::Result<()> {
+    pub(super) fn step(&mut self, log: &Log, open: &mut OpenSegments) -> io::Result<()> {
         let now = log.time();
         let Some(search) = self.searches.front_mut() else {
             self.begin(log, now);
@@ -89,7 +89,7 @@ impl Sweep {
 }
 
 impl Search {
-    fn step(&mut self, log: &Log, open: &mut OpenSegment, now: u64) -> io::Result<()> {
+    fn step(&mut self, log: &Log, open: &mut OpenSegments, now: u64) -> io::Result<()> {
         let Some(subscriber) = log.consumers.read().subscriber(self.track.owner) else {
             self.numbers.start = self.numbers.end;
             return Ok(());

@@ -8,7 +8,7 @@ use bellwire_core::{Batch, DropReason, Event, Fetched, Piece};
 use rangemap::RangeMap;
 
 use super::Log;
-use super::indexes::OpenSegment;
+use super::indexes::OpenSegments;
 use crate::catalog::track::{Holding, TrackId};
 use crate::segment::frame::Kind;
 use crate::segment::index::{self, Memberships};
@@ -43,7 +43,7 @@ struct Wanted {
 }
 
 /// Answers the core's request for about `bytes` of events.
-pub(super) fn fetch(log: &Log, open: &mut OpenSegment, consumer: u64, from: u64, bytes: usize) -> io::Result<Fetched> {
+pub(super) fn fetch(log: &Log, open: &mut OpenSegments, consumer: u64, from: u64, bytes: usize) -> io::Result<Fetched> {
     let mut fetch = Fetch::new(log, consumer, from, bytes, |_: &Event<'_>, _| true);
     while let Some(holding) = fetch.read_holding(open)? {
         // The core reads each lane from its start, so by the end of a holding all that is there has been found.
@@ -89,7 +89,7 @@ pub(super) fn oldest(log: &Log, consumer: u64) -> Option<u64> {
 }
 
 fn time_of_first(log: &Log, consumer: u64, from: u64) -> Option<u64> {
-    let (mut fetch, mut open) = (Fetch::new(log, consumer, from, 0, |_: &Event<'_>, _| true), OpenSegment::default());
+    let (mut fetch, mut open) = (Fetch::new(log, consumer, from, 0, |_: &Event<'_>, _| true), OpenSegments::default());
     while fetch.fetched.pieces.is_empty() {
         fetch.read_holding(&mut open).ok()??;
     }
@@ -103,7 +103,7 @@ impl<'a, F: FnMut(&Event<'_>, u64) -> bool> Fetch<'a, F> {
     }
 
     /// Reads on in the next holding, and returns that. It is `None` at the end of the track.
-    pub(super) fn read_holding(&mut self, open: &mut OpenSegment) -> io::Result<Option<Holding>> {
+    pub(super) fn read_holding(&mut self, open: &mut OpenSegments) -> io::Result<Option<Holding>> {
         let _in_use = self.log.segments_in_use.read();
         let Some(Wanted { holding, numbers, mut end, sent }) = self.wanted() else { return Ok(None) };
         let (from, most) = (numbers.first().map_or(end, |first| first.start), self.ranges_max());

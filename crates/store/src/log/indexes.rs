@@ -1,6 +1,6 @@
 //! Opens segments and their indexes for reading. An index file is never synced, since it can be made again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::Arc;
 
@@ -15,7 +15,8 @@ use crate::segment::scanner::{Record, Scanner};
 use crate::segment::table::Table;
 use crate::segment::{index_name, segment_name};
 
-const OPEN_TABLES_MAX: usize = 16;
+/// Of segments, and again of indexes.
+const OPEN_FILES_MAX: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Indexes {
@@ -49,11 +50,18 @@ pub(crate) fn write_index(
     }
 }
 
-/// The segment that was read last, which the next read is likely to want too.
+/// The segments that were read last, which the next reads are likely to want too. They take their space while they are open.
 #[derive(Default)]
-pub(crate) struct OpenSegment(Option<(u64, Scanner)>);
+pub(crate) struct OpenSegments {
+    /// The latest is first. Only that has a buffer.
+    open: VecDeque<(u64, Scanner)>,
+}
 
-impl OpenSegment {
+impl OpenSegments {
+    pub(super) fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
     /// Gives `each` the intact records at `place`. Returns what is wrong with the others, if there are any.
     pub(crate) fn read(
         &mut self,
@@ -62,19 +70,31 @@ impl OpenSegment {
         place: Place,
         each: impl FnMut(Record<'_>) -> io::Result<()>,
     ) -> io::Result<Option<String>> {
-        self.0.take_if(|(open, _)| *open != segment);
-        let (_, scanner) = match &mut self.0 {
-            Some(open) => open,
-            closed => match log.disk().open(&segment_name(segment), false) {
-                Ok(file) => {
-                    closed.insert((segment, Scanner::new(file, Seed::new(log.catalog.lock().salt, segment), 0)))
-                }
-                Err(error) if is_damage(&error) => return Ok(Some(format!("{} is missing", segment_name(segment)))),
-                Err(error) => return Err(error),
-            },
+        let damage = match self.scanner(log, segment) {
+            Ok(scanner) => scanner.each(place.offset..place.end(), each)?,
+            Err(error) if is_damage(&error) => return Ok(Some(format!("{} is missing", segment_name(segment)))),
+            Err(error) => return Err(error),
         };
-        let damage = scanner.each(place.offset..place.end(), each)?;
         Ok(damage.map(|offset| format!("{}: the record at byte {offset} is damaged", segment_name(segment))))
+    }
+
+    fn scanner(&mut self, log: &Log, segment: u64) -> io::Result<&mut Scanner> {
+        let place = self.open.iter().position(|&(open, _)| open == segment);
+        if place != Some(0) {
+            let mut scanner = match place.and_then(|place| self.open.remove(place)) {
+                Some((_, scanner)) => scanner,
+                None => {
+                    let seed = Seed::new(log.catalog.lock().salt, segment);
+                    Scanner::new(log.disk().open(&segment_name(segment), false)?, seed, 0)
+                }
+            };
+            if let Some((_, latest)) = self.open.front_mut() {
+                scanner.take_buffer_of(latest);
+            }
+            self.open.truncate(OPEN_FILES_MAX - 1);
+            self.open.push_front((segment, scanner));
+        }
+        Ok(&mut self.open[0].1)
     }
 
     pub(crate) fn read_whole(
@@ -99,7 +119,7 @@ impl Log {
         match cached.map_or_else(|| self.open_table(segment), Ok).and_then(|table| ask(&*table)) {
             Err(error) if is_damage(&error) => {
                 let mut index = Index::default();
-                OpenSegment::default().read_whole(self, segment, |Record { kind, place, body }| {
+                OpenSegments::default().read_whole(self, segment, |Record { kind, place, body }| {
                     if let Some(entry) = Entry::read(kind, place, body) {
                         index.add(&entry);
                     }
@@ -129,7 +149,7 @@ impl Log {
     fn keep_table(&self, segment: u64, file: Box<dyn DiskFile>, length: u32) -> io::Result<Arc<Table>> {
         let seed = index_seed(self.catalog.lock().salt, segment);
         let (table, mut tables) = (Arc::new(Table::open(file, seed, length)?), self.indexes.tables.lock());
-        if tables.len() >= OPEN_TABLES_MAX {
+        if tables.len() >= OPEN_FILES_MAX {
             tables.clear();
         }
         tables.insert(segment, table.clone());

@@ -9,7 +9,7 @@ use bellwire_core::Fetched;
 use super::Log;
 use super::expiry::Sweep;
 use super::fetch::fetch;
-use super::indexes::OpenSegment;
+use super::indexes::OpenSegments;
 use crate::catalog::track::lane_of;
 use crate::stream::reader::Request;
 
@@ -18,6 +18,9 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// Reading that only makes dead letters pauses for [`PACING_DELAY`] while this much of them waits to be written.
 const DEAD_LETTER_BYTES_MAX: usize = 4 << 20;
 const PACING_DELAY: Duration = Duration::from_millis(5);
+
+/// Segments stay open between reads for this long, and no longer, since one that has been removed takes space until then.
+const OPEN_TIME: Duration = Duration::from_millis(50);
 
 pub(crate) enum Job {
     Fetch {
@@ -43,6 +46,9 @@ pub(crate) struct Reader {
     sweep: Sweep,
     sweep_after: Option<Instant>,
     last_complaint: Option<Instant>,
+    open: OpenSegments,
+    /// When those are to be closed.
+    close_at: Option<Instant>,
 }
 
 pub(super) fn run(log: &Log) {
@@ -59,7 +65,7 @@ fn read_until_stopped(log: &Log) {
             return;
         }
         if work.to_do.is_empty() {
-            match reader.postponed.iter().map(|&(at, _)| at).chain(reader.sweep_due(log)).min() {
+            match reader.postponed.iter().map(|&(at, _)| at).chain(reader.sweep_due(log)).chain(reader.close_at).min() {
                 Some(deadline) => _ = log.reader.has_work.wait_until(&mut work, deadline),
                 None => log.reader.has_work.wait(&mut work),
             }
@@ -82,18 +88,26 @@ impl Reader {
         let now = log.monotonic();
         let mut jobs: Vec<_> = self.postponed.extract_if(.., |(at, _)| *at <= now).map(|(_, job)| job).collect();
         jobs.append(&mut log.reader.inbox.lock().to_do);
-        // Those who want the same events often want them at the same time, and then share the reading.
-        let (mut open, had_jobs) = (OpenSegment::default(), !jobs.is_empty());
+        if self.close_at.take_if(|at| *at <= now).is_some() {
+            self.open = OpenSegments::default();
+        }
+        let had_jobs = !jobs.is_empty();
         for job in jobs {
-            if let Some(delay) = perform(log, &mut open, &job).unwrap_or_else(|error| self.complain(log, &error)) {
+            if let Some(delay) = perform(log, &mut self.open, &job).unwrap_or_else(|error| self.complain(log, &error)) {
                 self.postponed.push((now + delay, job));
             }
         }
         let sweeps = self.sweep_due(log).is_some_and(|due| due <= log.monotonic());
         if sweeps {
-            let swept =
-                if is_congested(log) { Ok(Some(PACING_DELAY)) } else { self.sweep.step(log, &mut open).map(|()| None) };
+            let swept = if is_congested(log) {
+                Ok(Some(PACING_DELAY))
+            } else {
+                self.sweep.step(log, &mut self.open).map(|()| None)
+            };
             self.sweep_after = swept.unwrap_or_else(|error| self.complain(log, &error)).map(|delay| now + delay);
+        }
+        if !self.open.is_empty() {
+            self.close_at.get_or_insert(now + OPEN_TIME);
         }
         had_jobs || sweeps
     }
@@ -114,7 +128,7 @@ fn is_congested(log: &Log) -> bool {
 }
 
 /// Returns how long the job must wait, if it cannot be done now.
-fn perform(log: &Log, open: &mut OpenSegment, job: &Job) -> io::Result<Option<Duration>> {
+fn perform(log: &Log, open: &mut OpenSegments, job: &Job) -> io::Result<Option<Duration>> {
     let find = |consumer| log.consumers.read().get(consumer).cloned();
     match *job {
         Job::Fetch { consumer, from, bytes } => {

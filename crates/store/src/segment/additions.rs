@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use super::record::{Audience, Entry, Summary};
 use crate::catalog::Catalog;
 use crate::catalog::followers::Arrival;
@@ -12,7 +14,7 @@ use crate::catalog::track::{Holding, TrackId};
 pub(crate) struct Additions {
     segment: u64,
     /// All that the segment has so far, by id.
-    audiences: BTreeMap<u32, Arc<Audience>>,
+    audiences: HashMap<u32, Arc<Audience>>,
     /// By audience, as they would be for a consumer with one subscription in it.
     queued: BTreeMap<u32, Holding>,
     /// By stream. Each has consecutive numbers.
@@ -21,7 +23,7 @@ pub(crate) struct Additions {
 
 impl Additions {
     pub(crate) fn new(segment: u64) -> Self {
-        Self { segment, audiences: BTreeMap::new(), queued: BTreeMap::new(), streams: BTreeMap::new() }
+        Self { segment, audiences: HashMap::default(), queued: BTreeMap::new(), streams: BTreeMap::new() }
     }
 
     pub(crate) fn add(&mut self, entry: &Entry) {

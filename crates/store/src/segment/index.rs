@@ -103,7 +103,8 @@ pub(crate) type EachPosting<'a> = dyn FnMut(&[u8], &Posting) + 'a;
 /// An index in memory. The head's lists are in the order of their numbers, as they were written.
 #[derive(Default)]
 pub(crate) struct Index {
-    audiences: BTreeMap<u32, Vec<Posting>>,
+    /// By id.
+    audiences: Vec<Vec<Posting>>,
     consumers: BTreeMap<TrackId, Memberships>,
     streams: BTreeMap<u64, StreamIndex>,
     /// How many postings and memberships it has.
@@ -150,6 +151,7 @@ impl Index {
     pub(crate) fn add(&mut self, entry: &Entry) {
         match entry {
             Entry::Audience(id, audience) => {
+                self.audiences.resize(self.audiences.len().max(*id as usize + 1), Vec::new());
                 for members in audience.consumers() {
                     let track = TrackId { owner: members[0].consumer, lane: audience.lane };
                     let tags = members.iter().map(|member| member.tag).collect();
@@ -158,9 +160,10 @@ impl Index {
                 }
             }
             Entry::Events(summary) => {
-                if let Some(queued) = summary.heading.queued {
+                if let Some(queued) = summary.heading.queued
+                    && let Some(postings) = self.audiences.get_mut(queued.audience as usize)
+                {
                     let posting = Posting::new(queued.numbers(summary.count), summary);
-                    let postings = self.audiences.entry(queued.audience).or_insert_with(|| Vec::with_capacity(1));
                     if !postings.last_mut().is_some_and(|last| last.join(&posting)) {
                         postings.push(posting);
                         self.entries += 1;
@@ -182,7 +185,7 @@ impl Index {
             *buffer = postcard::to_extend(value, std::mem::take(buffer)).map_err(io::Error::other)?;
             table.push(key, buffer)
         }
-        for (&id, postings) in &self.audiences {
+        for (id, postings) in (0..).zip(&self.audiences) {
             let mut postings = postings.clone();
             postings.sort_by_key(|posting| posting.first);
             push(&mut table, &mut buffer, &audience_key(id), &postings)?;
@@ -224,7 +227,7 @@ impl Lookup for Index {
     }
 
     fn queued(&self, audiences: &Memberships, from: u64, most: usize, to: &mut Vec<Posting>) -> io::Result<()> {
-        for postings in audiences.iter().filter_map(|(id, _)| self.audiences.get(id)) {
+        for postings in audiences.iter().filter_map(|(id, _)| self.audiences.get(*id as usize)) {
             to.extend(after(postings, from, |posting| posting).iter().take(most));
         }
         Ok(())

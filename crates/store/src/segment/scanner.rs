@@ -39,6 +39,11 @@ impl Scanner {
         Self { file, seed, end: length.try_into().unwrap_or(u32::MAX), start: 0, buffer: Vec::new() }
     }
 
+    pub(crate) fn take_buffer_of(&mut self, other: &mut Self) {
+        self.buffer = std::mem::take(&mut other.buffer);
+        self.buffer.clear();
+    }
+
     /// At least `wanted` bytes from `offset`, unless the end comes first.
     fn bytes(&mut self, offset: u32, wanted: usize) -> io::Result<&[u8]> {
         let left = self.end.saturating_sub(offset) as usize;

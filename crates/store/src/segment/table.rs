@@ -11,7 +11,7 @@ use std::io;
 use super::frame::{self, HEADER_BYTES, Kind, Place, Seed};
 use crate::disk::DiskFile;
 
-const BLOCK_BYTES: usize = 8 << 10;
+const BLOCK_BYTES: usize = 2 << 10;
 
 type Directory = Vec<(Vec<u8>, Place)>;
 

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::cursor::{Cursor, PAGE_BYTES};
 use super::{OWN_PREFIX, Stream};
 use crate::log::Log;
-use crate::log::indexes::OpenSegment;
+use crate::log::indexes::OpenSegments;
 use crate::segment::record::InStream;
 use crate::{Store, StoredEvent, StreamLimits};
 
@@ -65,7 +65,7 @@ impl Archive {
     /// Gives `each` all the events, in order. It blocks, and is meant for the start. Damaged ones are logged and left out.
     pub fn read_all(&self, mut each: impl FnMut(StoredEvent<'_>)) -> io::Result<()> {
         let Some(stream) = self.log.own_stream(&self.name) else { return Ok(()) };
-        let (mut cursor, mut open) = (Cursor::new(None, 0), OpenSegment::default());
+        let (mut cursor, mut open) = (Cursor::new(None, 0), OpenSegments::default());
         loop {
             // They are gathered first, since `each` may use the store.
             let (mut batch, mut stamps) = (Batch::default(), Vec::new());

@@ -11,7 +11,7 @@ use rangemap::RangeSet;
 use super::Stream;
 use crate::catalog::ranges::{length, overlap};
 use crate::catalog::track::{Holding, Track};
-use crate::log::indexes::OpenSegment;
+use crate::log::indexes::OpenSegments;
 use crate::segment::frame::Kind;
 use crate::segment::index::{self, Posting};
 use crate::segment::record::Events;
@@ -63,7 +63,7 @@ impl Cursor {
     pub(super) fn read(
         &mut self,
         stream: &Stream,
-        open: &mut OpenSegment,
+        open: &mut OpenSegments,
         bytes_max: usize,
         each: &mut EachEvent<'_>,
     ) -> io::Result<Progress> {
@@ -169,7 +169,7 @@ impl Cursor {
     fn read_posting(
         &mut self,
         stream: &Stream,
-        open: &mut OpenSegment,
+        open: &mut OpenSegments,
         plan: &Plan,
         posting: &Posting,
         wanted: Vec<Range<u64>>,

@@ -18,7 +18,7 @@ use crate::Start;
 use crate::catalog::ranges::{length, overlap};
 use crate::catalog::track::{Holding, Track, TrackId};
 use crate::catalog::{Notes, Owner};
-use crate::log::indexes::OpenSegment;
+use crate::log::indexes::OpenSegments;
 
 const SOURCE_KEY: &[u8] = b"f";
 const GONE: &str = "the stream no longer has them";
@@ -119,7 +119,7 @@ impl Follower {
     }
 
     /// Finds where it starts, if it is new, and adds the events that are waiting to `subscriber`'s queue.
-    pub(crate) fn count(&self, subscriber: &Subscriber, open: &mut OpenSegment) -> io::Result<()> {
+    pub(crate) fn count(&self, subscriber: &Subscriber, open: &mut OpenSegments) -> io::Result<()> {
         let (state, log) = (&mut *self.state.lock(), &self.stream.0.log);
         let Some(end) = state.uncounted_to else { return Ok(()) };
         if let Some(start) = state.start {
@@ -170,7 +170,7 @@ impl Follower {
     }
 
     /// The numbers before `end` that a follower with this start passes over.
-    fn before(&self, start: StoredStart, end: u64, open: &mut OpenSegment) -> io::Result<Vec<Range<u64>>> {
+    fn before(&self, start: StoredStart, end: u64, open: &mut OpenSegments) -> io::Result<Vec<Range<u64>>> {
         let first = match start {
             StoredStart::Number(number) => number,
             StoredStart::Time(time) => {
@@ -206,7 +206,7 @@ impl Follower {
     }
 
     /// Answers the core's request for about `bytes` of events. It has been [counted](Self::count).
-    pub(crate) fn fetch(&self, open: &mut OpenSegment, from: u64, bytes: usize) -> io::Result<Fetched> {
+    pub(crate) fn fetch(&self, open: &mut OpenSegments, from: u64, bytes: usize) -> io::Result<Fetched> {
         let state = &mut *self.state.lock();
         let mut cursor = state.cursor.take().filter(|cursor| cursor.next == from).unwrap_or_else(|| self.cursor(from));
         cursor.end = *self.announced.lock();
@@ -232,7 +232,7 @@ impl Follower {
     }
 
     /// The next unsettled events, and the numbers that were unsettled when it began.
-    fn read(&self, open: &mut OpenSegment, cursor: &mut Cursor, bytes: usize) -> io::Result<(Fetched, RangeSet<u64>)> {
+    fn read(&self, open: &mut OpenSegments, cursor: &mut Cursor, bytes: usize) -> io::Result<(Fetched, RangeSet<u64>)> {
         let (wanted, mut fetched) = (self.unsettled(cursor.next..u64::MAX), Fetched::default());
         let catalog = self.stream.0.log.catalog.lock();
         let sent =
@@ -252,7 +252,7 @@ impl Follower {
 
     /// When its oldest unsettled event was stored.
     pub(crate) fn oldest(&self, floor: u64) -> Option<u64> {
-        let (mut cursor, mut open) = (self.cursor(floor), OpenSegment::default());
+        let (mut cursor, mut open) = (self.cursor(floor), OpenSegments::default());
         while cursor.next <= self.stream.info().last {
             if let Some(first) = self.read(&mut open, &mut cursor, 1).ok()?.0.pieces.first() {
                 return Some(first.since.as_millis() as u64);

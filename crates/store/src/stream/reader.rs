@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::Stream;
 use super::cursor::{Cursor, PAGE_BYTES};
 use super::subjects::Subjects;
-use crate::log::indexes::OpenSegment;
+use crate::log::indexes::OpenSegments;
 use crate::log::reader::Job;
 
 /// Where a reader starts.
@@ -174,7 +174,7 @@ impl Drop for StreamReader {
 
 impl Request {
     /// Reads the next page, and wakes the reader. After an error it can be called again.
-    pub(crate) fn answer(&self, open: &mut OpenSegment) -> io::Result<()> {
+    pub(crate) fn answer(&self, open: &mut OpenSegments) -> io::Result<()> {
         let (cursor, wants_last) = &mut *self.place.lock();
         if let Some(pattern) = wants_last {
             let end = self.stream.info().last + 1;

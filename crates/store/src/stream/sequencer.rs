@@ -13,7 +13,7 @@ use super::subjects::{Kept, Subjects};
 use super::{Stream, dead_letters};
 use crate::StreamLimits;
 use crate::log::Log;
-use crate::log::indexes::OpenSegment;
+use crate::log::indexes::OpenSegments;
 use crate::segment::record::InStream;
 
 /// A stream takes an event with this header only if the last event that it has on that subject has this number.
@@ -298,7 +298,7 @@ impl Sequencer {
     fn read_oldest(&mut self, floor: u64) -> io::Result<()> {
         let (mut cursor, oldest) = (Cursor::new(None, floor), &mut self.oldest);
         let mut add = |number, time, event: Event<'_>| oldest.push_back(((number, event.weight() as u32), time));
-        cursor.read(&self.stream, &mut OpenSegment::default(), PAGE_BYTES, &mut add)?;
+        cursor.read(&self.stream, &mut OpenSegments::default(), PAGE_BYTES, &mut add)?;
         if self.oldest.is_empty() {
             self.stream.remove(floor..cursor.next);
         }
