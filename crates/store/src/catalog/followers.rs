@@ -71,10 +71,18 @@ impl Followers {
         self.sources.get(&track.owner).filter(|_| track.lane == 0).map(|&(stream, _)| stream)
     }
 
+    /// The same, if that stream is a work queue.
+    pub(crate) fn work_queue_of(&self, track: TrackId) -> Option<u64> {
+        self.stream_of(track).filter(|&stream| self.is_work_queue(stream))
+    }
+
+    fn is_work_queue(&self, stream: u64) -> bool {
+        self.by_stream.get(&stream).is_some_and(|following| following.retention == Retention::WorkQueue)
+    }
+
     /// A follower of a work queue that wants some of the subjects of `pattern`.
     pub(crate) fn rival(&self, stream: u64, pattern: &Pattern) -> Option<u64> {
-        self.by_stream.get(&stream).filter(|following| following.retention == Retention::WorkQueue)?;
-        self.of(stream).find(|consumer| self.sources[consumer].1.overlaps(pattern))
+        self.of(stream).take_while(|_| self.is_work_queue(stream)).find(|other| self.sources[other].1.overlaps(pattern))
     }
 
     pub(crate) fn add(&mut self, consumer: u64, stream: u64, pattern: &Pattern) {
@@ -153,7 +161,7 @@ impl Catalog {
     pub(super) fn note_followed(&mut self, track: TrackId, numbers: Range<u64>) {
         let Some(stream) = self.followers.stream_of(track) else { return };
         self.followers.doubt(stream, numbers.clone());
-        if self.followers.by_stream.get(&stream).is_some_and(|following| following.retention == Retention::WorkQueue) {
+        if self.followers.is_work_queue(stream) {
             let handled = self.settle(TrackId::of_stream(stream), numbers, None);
             self.followers.by_stream.entry(stream).or_default().handled += handled;
             self.followers.changed.insert(stream);

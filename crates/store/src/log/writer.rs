@@ -149,7 +149,13 @@ impl Writer {
         let mut commands = if with_events || has_room && with_marks { sequences.take_commands() } else { Vec::new() };
         drop(sequences);
         let marks = commands.len();
-        commands.extend(given_up.into_iter().map(|(track, numbers)| Command::Settle { track, numbers }));
+        for (track, numbers) in given_up {
+            commands.push(Command::Settle { track, numbers: numbers.clone() });
+            // A start replays the commands before it knows who follows which stream.
+            if let Some(stream) = log.catalog.lock().followers.work_queue_of(track) {
+                commands.push(Command::Settle { track: TrackId::of_stream(stream), numbers });
+            }
+        }
 
         let written = self.write(log, group, with_events, &commands).map_err(|error| self.fail(log, &error));
         if written.is_err() {
