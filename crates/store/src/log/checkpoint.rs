@@ -5,6 +5,7 @@ use std::io;
 
 use super::Log;
 use super::writer::{Head, Writer};
+use crate::catalog::track::Track;
 use crate::catalog::{Catalog, state_file};
 use crate::segment::additions::Additions;
 use crate::segment::encoder::Encoder;
@@ -107,6 +108,13 @@ impl Writer {
             let needed: BTreeSet<_> = catalog.holdings().map(|holding| holding.segment).chain(head).collect();
             catalog.segments.retain(|number, _| needed.contains(number));
             catalog.forget_unwritten();
+            // What a search has given up is still in this snapshot, so a start from it must search again.
+            for Track { holdings, leaving, .. } in catalog.tracks.values_mut().filter(|track| !track.leaving.is_empty())
+            {
+                for holding in holdings {
+                    holding.is_being_searched |= leaving.overlaps(&holding.numbers);
+                }
+            }
             (state_file::encode(catalog)?, catalog.segments.clone())
         };
         state_file::replace(disk, &state)?;

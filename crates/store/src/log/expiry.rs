@@ -58,7 +58,8 @@ impl Sweep {
             let expiry = search.next_expiry.map(|next| next.max(now + PAUSE_MS + search.kept / EVENTS_PER_MS));
             let catalog = &mut *log.catalog.lock();
             let holding = catalog.tracks.get_mut(&search.track).and_then(|track| track.holding_from_mut(last));
-            if let Some(holding) = holding {
+            // If the search has emptied its holding, this is the next one, whose own search may be still to come.
+            if let Some(holding) = holding.filter(|holding| holding.numbers.start <= last) {
                 holding.is_being_searched = false;
                 holding.expiry = holding.expiry.into_iter().chain(expiry).min();
                 catalog.next_expiry = catalog.next_expiry.into_iter().chain(expiry).min();
