@@ -74,6 +74,18 @@ impl FaultyDisk {
         Self(Arc::default())
     }
 
+    /// One with the files of a real directory.
+    pub fn copy_of(directory: &Path) -> Self {
+        let disk = Self::new();
+        for entry in std::fs::read_dir(directory).unwrap().map(Result::unwrap) {
+            let file = disk.open(entry.file_name().to_str().unwrap(), true).unwrap();
+            file.write(0, &std::fs::read(entry.path()).unwrap()).unwrap();
+            file.sync().unwrap();
+        }
+        disk.sync().unwrap();
+        disk
+    }
+
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock()
     }

@@ -6,6 +6,7 @@ mod damage;
 mod dead_letters;
 mod faulty_disk;
 mod followers;
+mod format_2;
 mod migration;
 mod queues;
 mod sharing;

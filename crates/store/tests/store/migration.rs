@@ -8,15 +8,7 @@ use std::path::Path;
 use super::*;
 
 fn sample() -> FaultyDisk {
-    let disk = FaultyDisk::new();
-    for entry in std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/version-1-moved")).unwrap() {
-        let entry = entry.unwrap();
-        let file = disk.open(entry.file_name().to_str().unwrap(), true).unwrap();
-        file.write(0, &std::fs::read(entry.path()).unwrap()).unwrap();
-        file.sync().unwrap();
-    }
-    disk.sync().unwrap();
-    disk
+    FaultyDisk::copy_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/version-1-moved"))
 }
 
 fn open(disk: &FaultyDisk) -> Result<Rig, OpenError> {
