@@ -1,6 +1,7 @@
 //! Consumers, which protocols know as named subscribers: who each is, and what it subscribes to.
 
 pub(crate) mod named;
+pub(crate) mod registry;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,11 +1,13 @@
 //! The log that all streams and consumers share, and the two threads that write and read it.
 
 mod checkpoint;
+mod commit;
 mod compaction;
 mod expiry;
 mod fetch;
 pub(crate) mod group;
 pub(crate) mod indexes;
+mod numbering;
 pub(crate) mod reader;
 pub(crate) mod recovery;
 mod space;

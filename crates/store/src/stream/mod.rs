@@ -12,6 +12,7 @@ pub(crate) mod reader;
 mod registry;
 pub(crate) mod sequencer;
 mod subjects;
+mod trimmer;
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -1,6 +1,6 @@
 //! The writer's side of a stream: it numbers new events, checks what their publishers expect, and removes old ones.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -8,12 +8,11 @@ use std::time::{Duration, Instant};
 use bellwire_core::subject::Pattern;
 use bellwire_core::{Conflict, Event, Load, Numbered};
 
-use super::cursor::{Cursor, PAGE_BYTES};
 use super::subjects::{Kept, Subjects};
+use super::trimmer::Trimmer;
 use super::{Stream, dead_letters};
 use crate::StreamLimits;
 use crate::log::Log;
-use crate::log::indexes::OpenSegments;
 use crate::segment::record::InStream;
 
 /// A stream takes an event with this header only if the last event that it has on that subject has this number.
@@ -46,8 +45,7 @@ pub(crate) struct Sequencer {
     displaced: Vec<Kept>,
     /// What the router has counted for the stream in the commit under way, and the stream has not taken.
     unused: Load,
-    /// The oldest events, each with its time. They are read only for a limit on bytes or age.
-    oldest: VecDeque<(Kept, u64)>,
+    trimmer: Trimmer,
     trim_at: Option<Instant>,
 }
 
@@ -124,8 +122,8 @@ impl Sequencers {
 
 impl Sequencer {
     fn new(stream: Stream) -> Self {
-        let (limits, unindexed, displaced, unused, oldest) = Default::default();
-        Self { stream, limits, next: 0, subjects: None, unindexed, displaced, unused, oldest, trim_at: None }
+        let (limits, unindexed, displaced, unused, trimmer) = Default::default();
+        Self { stream, limits, next: 0, subjects: None, unindexed, displaced, unused, trimmer, trim_at: None }
     }
 
     /// For events that no condition or limit for each subject applies to.
@@ -242,76 +240,6 @@ impl Sequencer {
         {
             self.subjects = None;
         }
-        loop {
-            match self.next_step(log) {
-                Step::Remove(numbers, bytes) => _ = self.stream.settle(numbers, bytes),
-                Step::Read(floor) => self.read_oldest(floor)?,
-                Step::Wait(due) => return Ok(due),
-            }
-        }
+        self.trimmer.trim(&self.stream, self.limits)
     }
-
-    fn next_step(&mut self, log: &Log) -> Step {
-        let StreamLimits { events, bytes, age, .. } = self.limits;
-        let age = age.map(|age| age.as_millis().try_into().unwrap_or(u64::MAX));
-        let oldest_time = age.map_or(0, |age| log.time().saturating_sub(age));
-        let catalog = log.catalog.lock();
-        let track = catalog.tracks.get(&self.stream.track());
-        let Some((track, first)) = track.and_then(|track| Some((track, track.holdings.front()?))) else {
-            self.oldest = VecDeque::new();
-            return Step::Wait(None);
-        };
-        let (load, floor) = (track.load(), track.floor());
-        let excess = |has: usize, limit: Option<u64>| (has as u64).saturating_sub(limit.unwrap_or(u64::MAX));
-        let (excess_events, excess_bytes) = (excess(load.events, events), excess(load.bytes, bytes));
-        if first.events <= excess_events || (1..=excess_bytes).contains(&first.bytes) || first.last_time < oldest_time {
-            return Step::Remove(first.numbers.clone(), None);
-        }
-        if excess_events == 0 && excess_bytes == 0 && age.is_none() {
-            return Step::Wait(None);
-        }
-        let Some(run) = track.unsettled(&first.numbers).next() else { return Step::Wait(None) };
-        if bytes.is_none() && age.is_none() {
-            return Step::Remove(run.start..run.end.min(run.start + excess_events), None);
-        }
-        while self.oldest.pop_front_if(|((number, _), _)| *number < floor).is_some() {}
-        let Some(&((number, _), time)) = self.oldest.front() else { return Step::Read(floor) };
-        if number > floor {
-            // They could not be read, and that has been logged.
-            return Step::Remove(floor..number, None);
-        }
-        let (mut end, mut removed) = (floor, 0);
-        for &((number, weight), time) in &self.oldest {
-            let is_beyond = end - floor < excess_events || removed < excess_bytes || time < oldest_time;
-            if !is_beyond || number != end || end == run.end {
-                break;
-            }
-            (end, removed) = (end + 1, removed + u64::from(weight));
-        }
-        if end > floor {
-            Step::Remove(floor..end, Some(removed))
-        } else {
-            Step::Wait(age.map(|age| time.saturating_add(age).saturating_add(1)))
-        }
-    }
-
-    fn read_oldest(&mut self, floor: u64) -> io::Result<()> {
-        let (mut cursor, oldest) = (Cursor::new(None, floor), &mut self.oldest);
-        let mut add = |number, time, event: Event<'_>| oldest.push_back(((number, event.weight() as u32), time));
-        cursor.read(&self.stream, &mut OpenSegments::default(), PAGE_BYTES, &mut add)?;
-        if self.oldest.is_empty() {
-            self.stream.remove(floor..cursor.next);
-        }
-        Ok(())
-    }
-}
-
-/// What keeping to the limits takes next.
-enum Step {
-    /// Remove these events, which weigh this much if that is known.
-    Remove(Range<u64>, Option<u64>),
-    /// Read the oldest events, from this number on.
-    Read(u64),
-    /// Nothing, until this time.
-    Wait(Option<u64>),
 }
