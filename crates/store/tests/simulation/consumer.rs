@@ -341,7 +341,7 @@ impl ModelConsumer {
         let client = &mut self.clients[place];
         let (id, number) = if ack == Ack::Working { client.unanswered[index] } else { client.unanswered.remove(index) };
         // Otherwise the model cannot tell what the client still has, or in what order it first got that.
-        let is_plain = |owed: &Owed| owed.is_surely_held(now) && owed.sent.1 == 1 && !owed.sample.is_poison;
+        let is_plain = |owed: &Owed| owed.is_surely_held(now) && owed.sent.1 == 1;
         let may_cover = self.owed.get(&id).is_some_and(|owed| owed.is_held_by(client) && owed.number == Some(number))
             && self.owed.values().filter(|owed| owed.is_held_by(client)).all(is_plain);
         let ack = if ack == Ack::HandledThrough && !may_cover { Ack::Handled } else { ack };

@@ -100,6 +100,17 @@ fn options_of(streams: &[ModelStream], work: &StreamOptions) -> Vec<StreamOption
     streams.iter().map(|stream| &stream.options).chain([work]).cloned().collect()
 }
 
+fn choose_ack(is_poison: bool, random: &mut Rng) -> Ack {
+    match random.u8(..20) {
+        _ if is_poison => Ack::Again,
+        0 => Ack::Again,
+        1 => Ack::Never,
+        2 => Ack::Working,
+        3..8 => Ack::HandledThrough,
+        _ => Ack::Handled,
+    }
+}
+
 fn counted_limits(random: &mut Rng) -> StreamLimits {
     let (events, events_per_subject) =
         (random.bool().then(|| random.u64(1..60)), random.bool().then(|| random.u64(1..15)));
@@ -325,14 +336,7 @@ impl World {
                 for _ in 0..random.usize(..=consumer.clients[place].unanswered.len()) {
                     let unanswered = &consumer.clients[place].unanswered;
                     let index = if random.bool() { 0 } else { random.usize(..unanswered.len()) };
-                    let ack = match random.u8(..20) {
-                        _ if consumer.is_poison(unanswered[index].0) => Ack::Again,
-                        0 => Ack::Again,
-                        1 => Ack::Never,
-                        2 => Ack::Working,
-                        3..8 => Ack::HandledThrough,
-                        _ => Ack::Handled,
-                    };
+                    let ack = choose_ack(consumer.is_poison(unanswered[index].0), random);
                     consumer.answer(place, index, ack, now, trace);
                 }
             }
@@ -351,9 +355,11 @@ impl World {
                         continue;
                     }
                     consumer.take(place, &self.clock, &mut self.random, &mut self.trace);
-                    while let Some(&(id, _)) = consumer.clients[place].unanswered.first() {
-                        let ack = if consumer.is_poison(id) && !takes_poison { Ack::Again } else { Ack::Handled };
-                        consumer.answer(place, 0, ack, self.clock.time(), &mut self.trace);
+                    while let unanswered @ [_, ..] = &consumer.clients[place].unanswered[..] {
+                        let index = self.random.usize(..unanswered.len());
+                        let ack =
+                            choose_ack(consumer.is_poison(unanswered[index].0) && !takes_poison, &mut self.random);
+                        consumer.answer(place, index, ack, self.clock.time(), &mut self.trace);
                     }
                 }
             }
@@ -443,7 +449,8 @@ impl World {
             }
             assert_eq!(awaited(self), None, "it never comes");
         }
-        self.work(1000, true);
+        // Events in doubt may still come.
+        (0..10).for_each(|_| self.work(20_000, true));
         self.rest_and_compare();
         self.compare_work(true);
         self.restart("power cut");
