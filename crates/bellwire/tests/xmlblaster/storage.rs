@@ -113,11 +113,11 @@ fn on_a_full_disk_notes_are_used_where_they_are_and_new_messages_are_refused() {
 
     let broker = start_on_full_disk(directory.path());
     let mut joe = login(&broker, "joe", "");
-    assert_eq!(joe.history("t"), ["archived", "noted"]);
-    assert_eq!(letters(&broker), ["letter"]);
     for qos in [PERSISTENT, FOR_ANN] {
         assert!(joe.try_publish("t", "refused", qos).is_err());
     }
+    assert_eq!(joe.history("t"), ["archived", "noted"]);
+    assert_eq!(letters(&broker), ["letter"]);
     broker.stop();
     assert_eq!(count_notes_with_bodies(directory.path()), 1);
 
