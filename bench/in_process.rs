@@ -105,7 +105,7 @@ fn main() {
         ("One event a call, one thread", one_at_a_time(&broker)),
         ("Callback client to callback client", through_callbacks(&broker)),
         ("A CORBA struct to a client, as JSON", as_json(&broker, Encoder::layout(text).format(), &any)),
-        ("An LWES event to a client, as JSON", as_json(&broker, bellwire::lwes::FORMAT, &datagram)),
+        ("An LWES event to a client, as JSON", as_json(&broker, bellwire_lwes::FORMAT, &datagram)),
     ]);
     println!("{rates}");
 }

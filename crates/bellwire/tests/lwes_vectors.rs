@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use bellwire::Value;
 use bellwire::core::value::Kind;
 use bellwire::lwes::journal::Reader;
-use bellwire::lwes::print::{self, Style};
 use bellwire::lwes::{Builder, Esf, Event, Field, Item, Receipt, Shape};
+use bellwire_lwes::print::{self, Style};
 
 fn vectors(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/vectors/lwes").join(path)

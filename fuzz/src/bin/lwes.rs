@@ -3,9 +3,9 @@
 #![no_main]
 
 use bellwire::lwes::journal::Reader;
-use bellwire::lwes::print::{self, Style};
 use bellwire::lwes::{Event, Receipt};
 use bellwire_fuzz::assert_crosses;
+use bellwire_lwes::print::{self, Style};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Ok(event) = Event::parse(input) {

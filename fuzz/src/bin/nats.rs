@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use bellwire::nats::codec::{ClientOp, ServerOp};
 use bellwire_fuzz::{Live, anywhere, converse};
+use bellwire_nats::codec::{ClientOp, ServerOp};
 
 static BROKER: Live = Live::new(|config| config.with_nats(anywhere()));
 

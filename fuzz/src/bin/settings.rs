@@ -4,9 +4,9 @@
 
 use bellwire::corba::Inheritance;
 use bellwire::xmlblaster::XmlBlasterOptions;
-use bellwire::xmlblaster::properties::Properties;
 use bellwire::{Broker, Config, HostPort};
 use bellwire_fuzz::file;
+use bellwire_xmlblaster::properties::Properties;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((kind, bytes)) = input.split_first() else { return };

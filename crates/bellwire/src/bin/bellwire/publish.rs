@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use bellwire::client::{Error, Outgoing};
-use bellwire::nats::streams::EXPECTED_HEADER;
+use bellwire_nats::streams::EXPECTED_HEADER;
 
 use crate::Failure;
 use crate::connect::Server;

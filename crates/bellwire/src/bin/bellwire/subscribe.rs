@@ -7,8 +7,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use bellwire::Value;
 use bellwire::client::{Ack, Client, Durable, Error, Message, Subscription};
 use bellwire::core::value::TYPE_HEADER;
-use bellwire::nats::durable::{NO_SUCH_SUBSCRIBER, TAKEN_OVER};
-use bellwire::nats::streams::STREAM_HEADER;
+use bellwire_nats::durable::{NO_SUCH_SUBSCRIBER, TAKEN_OVER};
+use bellwire_nats::streams::STREAM_HEADER;
 use serde::Deserialize;
 
 use crate::Failure;

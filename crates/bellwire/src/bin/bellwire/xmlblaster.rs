@@ -3,9 +3,9 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use bellwire::xmlblaster::properties::Properties;
 use bellwire::xmlblaster::{Wire, XmlBlasterOptions};
 use bellwire::{Broker, Config, HostPort};
+use bellwire_xmlblaster::properties::Properties;
 
 use crate::{Failure, daemon, logging};
 

@@ -5,8 +5,8 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
-use bellwire::corba::{FACTORY_KEY, FACTORY_NAME, Inheritance, Name, OutsideNaming};
 use bellwire::{Broker, Config};
+use bellwire_corba::{FACTORY_KEY, FACTORY_NAME, Inheritance, Name, OutsideNaming};
 
 use super::orb_options::{OrbOptions, omniorb_address};
 use super::{PidFile, omniorb_file};

@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 
 use bellwire::HostPort;
-use bellwire::corba::{CorbaOptions, NAMING_KEY, NamingService};
+use bellwire_corba::{CorbaOptions, NAMING_KEY, NamingService};
 
 use super::protection::{self, TransportRules};
 

@@ -4,8 +4,8 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use bellwire::lwes::esf::{FieldSpec, META_EVENT};
 use bellwire::lwes::{Esf, Receipt, Shape};
+use bellwire_lwes::esf::{FieldSpec, META_EVENT};
 
 use crate::Failure;
 use crate::daemon::say;

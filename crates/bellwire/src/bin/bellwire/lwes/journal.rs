@@ -10,10 +10,10 @@ use std::process::ExitCode;
 
 use bellwire::Value;
 use bellwire::core::filter::{Filter, Selector, Undecided};
-use bellwire::lwes::broker::subject_of;
 use bellwire::lwes::journal::{Reader, Record};
-use bellwire::lwes::print::{self, Style};
 use bellwire::lwes::{Address, Event};
+use bellwire_lwes::broker::subject_of;
+use bellwire_lwes::print::{self, Style};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::journal_tools::Census;

@@ -11,8 +11,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use bellwire::lwes::Address;
-use bellwire::lwes::codec::read_name;
-use bellwire::lwes::journal::{Compression, Reader, Record, Writer, rename_unless_taken};
+use bellwire_lwes::codec::read_name;
+use bellwire_lwes::journal::{Compression, Reader, Record, Writer, rename_unless_taken};
 
 use super::replay::Replayer;
 use crate::Failure;

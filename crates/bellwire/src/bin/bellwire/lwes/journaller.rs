@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use bellwire::lwes::journal::Compression;
-use bellwire::lwes::udp::Receiver;
 use bellwire::lwes::{Address, Builder, Emitter};
+use bellwire_lwes::udp::Receiver;
 use clap::builder::PossibleValuesParser;
 
 use super::note_reach;

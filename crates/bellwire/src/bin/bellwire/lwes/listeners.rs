@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use bellwire::lwes::print::{self, Style};
 use bellwire::lwes::{Event, Listener};
+use bellwire_lwes::print::{self, Style};
 use bellwire_net::ThrottledLog;
 use signal_hook::consts::{SIGINT, SIGTERM};
 

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use bellwire::lwes::codec::read_name;
 use bellwire::lwes::journal::{Compression, Journal, Record};
-use bellwire::lwes::udp::Receiver;
 use bellwire::lwes::{Loss, Receipt};
+use bellwire_lwes::codec::read_name;
+use bellwire_lwes::udp::Receiver;
 use bellwire_net::ThrottledLog;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
