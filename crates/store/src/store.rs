@@ -9,13 +9,12 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::catalog::{Catalog, Owner, state_file};
 use crate::consumer::Consumers;
-use crate::consumer::registry::restore_consumer;
+use crate::consumer::registry::{restore_consumer, resume_consumers};
 use crate::disk::Memory;
-use crate::log::reader::Job;
 use crate::log::recovery::{OpenError, recover};
 use crate::log::{Clock, Log, LogOptions};
 use crate::stream::dead_letters;
-use crate::{Directory, Disk, Named, Stream, StreamLimits, StreamOptions};
+use crate::{Directory, Disk, Stream, StreamLimits, StreamOptions};
 
 /// How a [`Store`] is set up.
 #[derive(Clone)]
@@ -141,15 +140,10 @@ impl Store {
         for (id, notes) in streams {
             log.add_restored(Stream::restore(log, id, &notes).ok_or_else(damaged)?);
         }
-        for (id, notes) in consumers {
-            restore_consumer(log, id, &notes).ok_or_else(damaged)?;
+        for (id, notes) in &consumers {
+            restore_consumer(log, *id, notes).ok_or_else(damaged)?;
         }
-        // No thread may start before all are known, or a stream would let go of what only the last one wants.
-        let followers: Vec<_> =
-            log.consumers.read().open().filter(|named| named.stream().is_some()).map(Named::id).collect();
-        for consumer in followers {
-            let _ = log.read(Some(Job::Count { consumer }));
-        }
+        resume_consumers(log, consumers.into_iter().map(|(id, _)| id));
         dead_letters::resume(log);
         log.resume();
         Ok(())

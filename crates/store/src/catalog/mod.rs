@@ -216,14 +216,17 @@ impl Catalog {
         }
     }
 
-    /// The owner will not be there after a restart, but its events can be read until they are [discarded](Self::discard).
+    /// Removes an owner with its events.
     pub(crate) fn remove(&mut self, owner: Owner) {
         if self.definitions.remove(&owner).is_some() {
+            if let Some(id) = owner.id() {
+                self.discard(id);
+            }
             self.unwritten.removed.push(owner);
         }
     }
 
-    pub(crate) fn discard(&mut self, owner: u64) {
+    fn discard(&mut self, owner: u64) {
         self.followers.remove(owner);
         self.has_freed |= self.tracks.extract_if(TrackId::all_of(owner), |_, _| true).count() > 0;
     }
@@ -331,9 +334,6 @@ impl Catalog {
 
     /// Readies a catalog that has been read from disk.
     pub(crate) fn finish_recovery(&mut self) {
-        let is_defined =
-            |id| [Owner::Consumer(id), Owner::Stream(id)].iter().any(|it| self.definitions.contains_key(it));
-        self.tracks.retain(|id, _| is_defined(id.owner));
         for holding in self.tracks.values_mut().flat_map(|track| &mut track.holdings) {
             if std::mem::take(&mut holding.is_being_searched) {
                 holding.expiry = Some(0);

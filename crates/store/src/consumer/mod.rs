@@ -12,6 +12,9 @@ use foldhash::HashMap;
 use crate::stream::follower::Follower;
 use crate::{Named, Profile};
 
+/// The key of a note that says that a consumer has been closed. It stays defined until its dead letters are out.
+pub(crate) const CLOSED_KEY: &[u8] = b"c";
+
 #[derive(Default)]
 pub(crate) struct Consumers {
     /// By kind and then by name.
@@ -24,6 +27,11 @@ impl Consumers {
     pub(crate) fn add(&mut self, named: &Named) {
         let Profile { kind, name, .. } = named.profile();
         self.by_name.entry(kind.clone()).or_default().insert(name.clone(), named.clone());
+        self.add_closed(named);
+    }
+
+    /// Adds one that has given up its name.
+    pub(crate) fn add_closed(&mut self, named: &Named) {
         self.by_id.insert(named.id(), named.clone());
     }
 

@@ -6,10 +6,11 @@ use bellwire_core::subject::Pattern;
 use bellwire_core::value::Value;
 use bellwire_core::{Commit, DropReason};
 
-use super::Consumers;
+use super::{CLOSED_KEY, Consumers};
 use crate::catalog::track::TrackId;
 use crate::catalog::{Notes, Owner};
 use crate::log::Log;
+use crate::log::reader::Job;
 use crate::stream::follower::Follower;
 use crate::{Named, Profile, Retention, Start, Store, Stream};
 
@@ -116,18 +117,36 @@ impl Store {
     }
 }
 
+/// Sets the threads to work on the consumers that were found on disk. All must be known by now, or a stream would
+/// let go of what only the last one wants.
+pub(crate) fn resume_consumers(log: &Log, ids: impl Iterator<Item = u64>) {
+    for consumer in ids {
+        let consumers = log.consumers.read();
+        let (named, is_closed) = (consumers.get(consumer).cloned(), consumers.is_closed(consumer));
+        drop(consumers);
+        match named {
+            Some(named) if is_closed => named.subscriber().close(DropReason::Disconnected),
+            Some(named) if named.stream().is_some() => _ = log.read(Some(Job::Count { consumer })),
+            _ => {}
+        }
+    }
+}
+
 /// Makes a consumer that was found on disk, with its queue. It is `None` if its notes are not valid.
 pub(crate) fn restore_consumer(log: &Arc<Log>, id: u64, notes: &Notes) -> Option<()> {
     let follower = Follower::restore(log, id, notes);
-    if follower.is_none() && Follower::is_in(notes) {
-        // A crash came between the deletion of its stream and its own.
-        let mut catalog = log.catalog.lock();
-        catalog.remove(Owner::Consumer(id));
-        catalog.discard(id);
+    let is_closed = notes.contains_key(CLOSED_KEY);
+    if Follower::is_in(notes) && (is_closed || follower.is_none()) {
+        // The broker ended while it, or its stream, was being deleted.
+        log.catalog.lock().remove(Owner::Consumer(id));
         return Some(());
     }
     let named = Named::restore(log, id, notes, follower)?;
-    log.consumers.write().add(&named);
+    if is_closed {
+        log.consumers.write().add_closed(&named);
+    } else {
+        log.consumers.write().add(&named);
+    }
     if let Some(follower) = named.follower() {
         follower.begin();
     }

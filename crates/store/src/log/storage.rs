@@ -11,6 +11,7 @@ use super::fetch;
 use super::reader::Job;
 use crate::catalog::Owner;
 use crate::catalog::track::TrackId;
+use crate::consumer::CLOSED_KEY;
 use crate::stream::dead_letters;
 
 impl Storage for Log {
@@ -64,13 +65,11 @@ impl Storage for Log {
 
     fn closed(&self, consumer: u64) {
         let _named = self.consumers.write().forget_name(consumer);
-        if self.catalog.lock().definitions.contains_key(&Owner::Consumer(consumer)) {
-            self.change(|catalog| catalog.remove(Owner::Consumer(consumer)));
-        }
+        self.change(|catalog| catalog.note(Owner::Consumer(consumer), CLOSED_KEY.into(), Some(Vec::new())));
     }
 
     fn discard(&self, consumer: u64) {
         let _named = self.consumers.write().forget(consumer);
-        self.change(|catalog| catalog.discard(consumer));
+        self.change(|catalog| catalog.remove(Owner::Consumer(consumer)));
     }
 }

@@ -259,7 +259,6 @@ impl Stream {
         }
         let followers = log.change(|catalog| {
             catalog.remove(Owner::Stream(*id));
-            catalog.discard(*id);
             catalog.followers.remove_stream(*id)
         });
         let followers: Vec<_> = followers.into_iter().filter_map(|id| log.consumers.read().subscriber(id)).collect();

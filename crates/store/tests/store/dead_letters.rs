@@ -1,6 +1,6 @@
 //! What stored queues drop, and what they remember of their events while they are away.
 
-use bellwire_store::{Page, RetryError, Start, StreamLimits};
+use bellwire_store::{Clock, Page, RetryError, Start, StreamLimits};
 
 use super::streams::pattern;
 use super::*;
@@ -60,6 +60,38 @@ fn a_deleted_queues_last_events_are_kept_for_one_that_takes_its_name_and_their_s
     named.subscribe(Interest { pattern: "*".into(), ..Interest::default() }).unwrap();
     assert_eq!(retry_all(), Ok(()));
     assert_eq!(drain(&named), numbers(19_997..20_000));
+}
+
+struct SystemClock;
+
+impl Clock for SystemClock {
+    fn now(&self) -> Duration {
+        std::time::UNIX_EPOCH.elapsed().unwrap()
+    }
+
+    fn instant(&self) -> Instant {
+        Instant::now()
+    }
+}
+
+#[test]
+fn a_deleted_queues_events_become_letters_though_the_broker_is_killed_before_it_has_read_them() {
+    let disk = FaultyDisk::new();
+    let rig = Rig::on(&disk);
+    rig.durable("q", &["a"]);
+    rig.publish("a", numbers(0..5));
+    drop(rig);
+    let options = StoreOptions { disk: Some(Arc::new(disk.clone())), ..StoreOptions::default() };
+    let (store, mut stepper) =
+        Store::open_without_threads(&Hub::new(HubOptions::default()), options, Arc::new(SystemClock)).unwrap();
+    store.find("test", "q").unwrap().subscriber().close(DropReason::Disconnected);
+    let stored = store.sync(&store.create(Rig::profile("q", true), Value::Null).unwrap());
+    stepper.write();
+    assert_eq!(stored.outcome(), Some(Ok(())));
+
+    let rig = Rig::on(&disk.after_kill());
+    assert_eq!(Vec::from_iter(letters(&rig, 5).iter().map(|letter| text(letter.event.body))), numbers(0..5));
+    assert_eq!(rig.find("q").subscriber().stats().matched, 0);
 }
 
 #[test]
