@@ -142,18 +142,19 @@ impl Webhooks {
 
     /// The webhook's consumer, which has just its subscription.
     fn open(&self, Definition { settings: webhook, is_draining }: &Definition) -> Result<Consumer, Box<dyn Error>> {
-        let mut profile =
+        let profile =
             self.consumers.profile(webhook.name.clone(), format!("webhook {}", webhook.name), webhook.durable);
-        let (stored, backlog) = (profile.stored, webhook.backlog_bytes);
-        let bytes = if stored { backlog } else { backlog.min(QueueLimits::default().bytes) };
-        profile.limits = QueueLimits { events: None, bytes, overflow: Overflow::Reject };
-        // Numbers start again in a new queue, so the ids of its calls have this too.
+        let is_to_be_stored = profile.stored;
+        // Numbers may start again in a new queue, so the ids of its calls have this too.
         let memo = || format!("{:016x}", fastrand::u64(..)).into();
         let consumer = self.consumers.find(&webhook.name).map_or_else(|| self.consumers.create(profile, memo()), Ok)?;
-        let Profile { label, stored: was_stored, limits, .. } = consumer.profile();
-        if (*was_stored, limits.bytes) != (stored, bytes) {
-            log::warn!("{label} keeps the `durable` and `backlog` that it was made with; rename it to change them");
+        let Profile { label, stored, .. } = consumer.profile();
+        if *stored != is_to_be_stored {
+            log::warn!("{label} keeps the `durable` that it was made with; rename it to change that");
         }
+        let bytes =
+            if *stored { webhook.backlog_bytes } else { webhook.backlog_bytes.min(QueueLimits::default().bytes) };
+        consumer.set_limits(QueueLimits { events: None, bytes, overflow: Overflow::Reject });
         let tag = if *is_draining { None } else { Some(consumer.subscribe(webhook.interest())?) };
         for (other, _) in consumer.interests().into_iter().filter(|&(other, _)| Some(other) != tag) {
             consumer.unsubscribe(other);

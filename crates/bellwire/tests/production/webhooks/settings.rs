@@ -64,6 +64,17 @@ fn a_reload_changes_removes_and_adds_a_webhook_and_keeps_its_queue() {
 }
 
 #[test]
+fn a_reload_changes_a_webhooks_backlog() {
+    let receiver = Scripted::new();
+    let site = Site::start(&hook(&[&receiver.url], ""));
+    post(&site, &["1"]);
+    receiver.answer("429 Later\r\nRetry-After: 600");
+    site.reload(&hook(&[&receiver.url], "backlog = '1 KiB'"));
+    post(&site, &[&"2".repeat(2000)]);
+    site.process.stderr.find("dropped 1 event(s), queue-full");
+}
+
+#[test]
 fn a_reload_that_changes_nothing_does_not_cut_a_retry_after_short() {
     let receiver = Scripted::new();
     let site = Site::start(&hook(&[&receiver.url], ""));
