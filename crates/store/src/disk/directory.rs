@@ -2,6 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -10,6 +11,8 @@ use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
 
 use super::{Disk, DiskFile};
+
+const BLOCK_BYTES: u64 = 4 << 10;
 
 /// A real directory.
 pub struct Directory {
@@ -107,6 +110,13 @@ impl DiskFile for File {
             Err(Errno::OPNOTSUPP) => Ok(()),
             allocated => Ok(allocated?),
         }
+    }
+
+    /// The first sync of a block that was only set aside takes about twice as long, since the file system must journal
+    /// that it is in use. A byte in each block has the next sync do that for them all.
+    fn prepare(&self, bytes: Range<u64>) -> io::Result<()> {
+        let blocks = bytes.start.next_multiple_of(BLOCK_BYTES)..bytes.end;
+        blocks.step_by(BLOCK_BYTES as usize).try_for_each(|offset| self.write_all_at(&[0], offset))
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -4,6 +4,7 @@ mod directory;
 mod memory;
 
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 
 pub use directory::Directory;
@@ -42,6 +43,10 @@ pub trait DiskFile: Send + Sync {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     /// Sets the length, with blocks set aside for all of it.
     fn resize(&self, length: u64) -> io::Result<()>;
+    /// Readies `bytes`, which are zeros and stay so, for many small synced writes.
+    fn prepare(&self, _bytes: Range<u64>) -> io::Result<()> {
+        Ok(())
+    }
     /// Makes its contents and length last.
     fn sync(&self) -> io::Result<()>;
 }

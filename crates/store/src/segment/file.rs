@@ -12,6 +12,11 @@ use crate::disk::{Disk, DiskFile};
 const BUFFER_BYTES: usize = 256 << 10;
 /// The head's file grows by multiples of this.
 const GROWTH_BYTES: u64 = 16 << 10;
+/// While commits are shorter than this, the head is [prepared](DiskFile::prepare) for more of them, so far ahead.
+const SMALL_COMMIT_BYTES: u32 = 8 << 10;
+const PREPARED_BYTES: u64 = 256 << 10;
+/// That is once so many have come in a row.
+const SMALL_COMMITS_TO_PREPARE: u32 = 16;
 
 pub(crate) struct SegmentFile {
     pub(crate) number: u64,
@@ -31,6 +36,8 @@ struct Allocation {
     bytes: u64,
     /// The most that is allocated beyond what is needed.
     ahead_max: u64,
+    prepared_to: u64,
+    small_commits: u32,
 }
 
 impl SegmentFile {
@@ -41,7 +48,12 @@ impl SegmentFile {
 
     /// A segment for new commits, which is on disk when this returns. It expects about `expected` bytes.
     pub(crate) fn head(disk: &dyn Disk, salt: u32, number: u64, expected: u64, ahead_max: u64) -> io::Result<Self> {
-        let mut head = Self::create(disk, salt, number, Some(Allocation { bytes: 0, ahead_max }))?;
+        let mut head = Self::create(
+            disk,
+            salt,
+            number,
+            Some(Allocation { bytes: 0, ahead_max, prepared_to: 0, small_commits: 0 }),
+        )?;
         head.allocate(0, expected)?;
         disk.sync()?;
         Ok(head)
@@ -116,8 +128,20 @@ impl SegmentFile {
 
     pub(crate) fn sync(&mut self) -> io::Result<()> {
         if self.synced < self.length {
+            self.prepare_for_small_commits()?;
             self.file.sync()?;
             self.synced = self.length;
+        }
+        Ok(())
+    }
+
+    fn prepare_for_small_commits(&mut self) -> io::Result<()> {
+        let Some(allocation) = &mut self.allocation else { return Ok(()) };
+        let (end, is_small) = (u64::from(self.length), self.length - self.synced < SMALL_COMMIT_BYTES);
+        allocation.small_commits = if is_small { allocation.small_commits.saturating_add(1) } else { 0 };
+        if allocation.small_commits >= SMALL_COMMITS_TO_PREPARE && allocation.prepared_to <= end {
+            allocation.prepared_to = (end + PREPARED_BYTES).min(allocation.bytes - HEADER_BYTES as u64);
+            self.file.prepare(end..allocation.prepared_to)?;
         }
         Ok(())
     }
