@@ -1,6 +1,6 @@
-use bellwire_core::value::{TYPE_HEADER, Value};
 #[cfg(feature = "store")]
-use bellwire_core::{Admission, Receipt, Storing};
+use bellwire_core::Receipt;
+use bellwire_core::value::{TYPE_HEADER, Value};
 use bellwire_core::{Batch, Channel, Hub, Identity, Refusal};
 
 use crate::{Error, Event, block_on};
@@ -56,29 +56,15 @@ impl Publisher {
     /// The same, and gives `each` the number or the conflict of every event that a stream wanted, copies by routes included.
     #[cfg(feature = "store")]
     pub async fn send_stored(&self, batch: Batch, mut each: impl FnMut(Receipt<'_>)) -> Result<(), Error> {
-        let stored = self.store_batch(batch).await.map_err(|refusal| self.explain(refusal))?;
+        let misused = |header| log::warn!("ignored a {header} header that is missing or not valid");
+        let stored = async { self.store.publish(&self.channel, &self.identity, batch, misused)?.stored().await };
+        let stored = stored.await.map_err(|refusal| self.explain(refusal))?;
         let mut first_conflict = None;
         for receipt in stored.iter().flat_map(|storing| storing.append.receipts()) {
             first_conflict = first_conflict.or(receipt.number.err());
             each(receipt);
         }
         first_conflict.map_or(Ok(()), |conflict| Err(conflict.into()))
-    }
-
-    #[cfg(feature = "store")]
-    async fn store_batch(&self, batch: Batch) -> Result<Vec<Storing>, Refusal> {
-        let misused = |header| log::warn!("ignored a {header} header that is missing or not valid");
-        let mut published = self.store.publish(&self.channel, &self.identity, batch, misused)?;
-        let mut stored = match &mut published.admission {
-            Admission::Waiting(ticket) => ticket.take_storing(),
-            Admission::Accepted => Vec::new(),
-        };
-        published.accepted().await?;
-        for Storing { commit, refusal, .. } in &mut stored {
-            commit.await?;
-            refusal.map_or(Ok(()), Err)?;
-        }
-        Ok(stored)
     }
 
     fn explain(&self, refusal: Refusal) -> Error {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use bellwire_core::value::Value;
 use bellwire_core::{Ack, Overflow};
 use bellwire_nats::durable::{self, PUBLISHER_SUBJECT, QUEUE_PREFIX, REQUEST_PREFIX};
+use bellwire_nats::streams::{Start, start_token};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
@@ -40,6 +41,8 @@ struct OpenRequest {
     shared: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     note: Option<JsonText>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    from: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     subscriptions: Vec<StoredSubscription>,
 }
@@ -63,6 +66,13 @@ impl<'a> Durable<'a> {
     /// Adds a subscription. If any is given, these replace all that it had.
     pub fn subscribe<'s>(mut self, subscription: impl Into<Subscription<'s>>) -> Self {
         self.request.subscriptions.push(subscription.into().describe());
+        self
+    }
+
+    /// Makes it a place in the stream that stores its one pattern, with no queue, filter or limits of its own.
+    /// `start` counts only when the subscriber is made: one that exists goes on where it stopped.
+    pub fn start(mut self, start: Start) -> Self {
+        self.request.from = Some(start_token(&start));
         self
     }
 

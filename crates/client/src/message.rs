@@ -129,7 +129,8 @@ impl Message {
         self.header(durable::RESENT_HEADER).is_some()
     }
 
-    /// Its number in its stream, if it comes from a [replay](crate::Client::replay).
+    /// Its number in its stream, if it comes from a [replay](crate::Client::replay), or from a durable subscriber with a
+    /// [start](crate::Durable::start). A dead letter that was retried has none.
     pub fn stream_number(&self) -> Option<u64> {
         self.stream_header(streams::NUMBER_HEADER)
     }
@@ -140,7 +141,7 @@ impl Message {
     }
 
     fn stream_header(&self, name: &str) -> Option<u64> {
-        if self.is_replayed { self.header(name)?.parse().ok() } else { None }
+        if self.is_replayed || self.is_durable { self.header(name)?.parse().ok() } else { None }
     }
 
     /// The broker's news that a replay or a durable subscriber's messages have ended, as an error.

@@ -1,10 +1,10 @@
 //! `POST /events/<subject>`, and the handshake that may come before it.
 
 use bellwire_core::subject::{self, Pattern};
-use bellwire_core::{Action, Admission, Batch, Channel, Event, Identity, Receipt, Refusal, Storing};
+use bellwire_core::{Action, Batch, Channel, Event, Identity, Receipt, Refusal, Storing};
 use bellwire_net::http::header::{self, HeaderValue};
 use bellwire_net::http::{Request, no_content, refusal};
-use bellwire_store::{EXPECTED_HEADER, Published};
+use bellwire_store::EXPECTED_HEADER;
 
 use crate::cloudevents::{self, Message};
 use crate::service::{EVENT_METHODS, Outcome, Server, refuse, with_header};
@@ -79,7 +79,7 @@ pub(crate) async fn answer(
             .warn(format_args!("{}: ignored a {header} header that is missing or not valid", channel.name()))
     };
     let published = server.store.publish(channel, who, batch, misused).or_else(refused)?;
-    let stored = stored(published).await.or_else(refused)?;
+    let stored = published.stored().await.or_else(refused)?;
     acknowledge(&stored, subject)
 }
 
@@ -92,20 +92,6 @@ fn check_condition(server: &Server, subject: &[u8], batch: &Batch) -> Outcome<()
         return refuse(400, format!("{EXPECTED_HEADER} needs a subject that a stream stores"));
     }
     Ok(())
-}
-
-/// Waits until the events are accepted and stored.
-async fn stored(mut published: Published) -> Result<Vec<Storing>, Refusal> {
-    let mut stored = match &mut published.admission {
-        Admission::Waiting(ticket) => ticket.take_storing(),
-        Admission::Accepted => Vec::new(),
-    };
-    published.accepted().await?;
-    for Storing { commit, refusal, .. } in &mut stored {
-        commit.await?;
-        refusal.map_or(Ok(()), Err)?;
-    }
-    Ok(stored)
 }
 
 /// The answer has the number of the last event that was stored under `subject`, and so not of a route's copy.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bellwire_core::filter::Selector;
-use bellwire_core::subject::{Pattern, is_private};
+use bellwire_core::subject::Pattern;
 use bellwire_core::{Event, Subscriber};
 use bellwire_net::Runtime;
 use bellwire_net::http::header::HeaderValue;
@@ -45,10 +45,7 @@ pub(crate) fn start_after(id: &HeaderValue) -> Outcome<Start> {
 
 /// The stream that stores all that `pattern` matches, or why there is none.
 pub(crate) fn covering_stream(store: &Store, pattern: &Pattern) -> Result<Stream, String> {
-    if is_private(pattern.as_bytes()) {
-        return Err("inboxes and the broker's own subjects are never stored".into());
-    }
-    let stream = store.stream_for(pattern).map_err(|error| error.to_string())?;
+    let stream = store.stream_to_read(pattern).map_err(|error| error.to_string())?;
     if !stream.options().subjects.iter().any(|own| own.covers(pattern.as_bytes())) {
         return Err(format!("the stream {} does not take all of these subjects", stream.name()));
     }
@@ -64,12 +61,7 @@ impl Replay {
         filter: Option<Arc<dyn Selector>>,
         start: Option<Start>,
     ) -> Outcome<Self> {
-        let (name, last) = (stream.name(), stream.info().last);
-        if let Some(Start::Number(number)) = start
-            && number > last + 1
-        {
-            return refuse(409, format!("the stream {name} ends at {last}, so it cannot be read from {number}"));
-        }
+        let last = stream.check_start(start.unwrap_or(Start::New)).or_else(|error| refuse(409, error.to_string()))?;
         Ok(Self {
             runtime: server.runtime.clone(),
             store: server.store.clone(),
@@ -77,7 +69,7 @@ impl Replay {
             reader: stream.read(pattern.clone(), start.unwrap_or(Start::Number(last + 1))),
             pattern,
             filter,
-            stream: name.into(),
+            stream: stream.name().into(),
         })
     }
 

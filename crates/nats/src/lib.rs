@@ -16,6 +16,7 @@ mod greeting;
 mod handshake;
 mod inbound;
 mod outbound;
+mod reserved;
 mod service;
 pub mod streams;
 mod subscriptions;

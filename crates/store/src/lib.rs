@@ -45,4 +45,5 @@ pub use stream::dead_letters::{RetryError, original_of};
 pub use stream::options::{StreamError, StreamLimits, StreamOptions};
 pub use stream::reader::{Page, ReadError, Start, StoredEvent, StreamReader};
 pub use stream::sequencer::EXPECTED_HEADER;
+pub use stream::start::StartError;
 pub use stream::{Stream, StreamInfo};

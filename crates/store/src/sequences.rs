@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bellwire_core::{
     Admission, Batch, Channel, Commit, DROP_REASON_HEADER, DropReason, Event, Identity, PRIORITY_HEADER, Refusal,
-    TTL_HEADER, Terms,
+    Storing, TTL_HEADER, Terms,
 };
 use foldhash::HashMap;
 
@@ -53,6 +53,20 @@ impl Published {
             original.await?;
         }
         self.admission.accepted().await
+    }
+
+    /// The same, and gives what was stored, which has the streams' [receipts](bellwire_core::Append::receipts).
+    pub async fn stored(mut self) -> Result<Vec<Storing>, Refusal> {
+        let mut stored = match &mut self.admission {
+            Admission::Waiting(ticket) => ticket.take_storing(),
+            Admission::Accepted => Vec::new(),
+        };
+        self.accepted().await?;
+        for Storing { commit, refusal, .. } in &mut stored {
+            commit.await?;
+            refusal.map_or(Ok(()), Err)?;
+        }
+        Ok(stored)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bellwire_core::subject::Pattern;
-use bellwire_store::{StoreOptions, StreamLimits, StreamOptions};
+use bellwire_store::{Retention, StoreOptions, StreamLimits, StreamOptions};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -22,6 +22,7 @@ pub(super) struct Stream {
     max_age: Option<Time>,
     max_events_per_subject: Option<Count>,
     storage: Option<Text<Storage>>,
+    retention: Option<Text<Retention>>,
 }
 
 #[derive(Clone, Copy)]
@@ -33,6 +34,12 @@ enum Storage {
 impl FromText for Storage {
     fn from_text(text: &str) -> Result<Self, impl std::fmt::Display> {
         choice(text, &[("disk", Self::Disk), ("memory", Self::Memory)])
+    }
+}
+
+impl FromText for Retention {
+    fn from_text(text: &str) -> Result<Self, impl std::fmt::Display> {
+        choice(text, &[("limits", Self::Limits), ("interest", Self::Interest), ("work-queue", Self::WorkQueue)])
     }
 }
 
@@ -62,7 +69,7 @@ pub(super) fn add_streams(streams: Streams, options: &mut StoreOptions, source: 
                 age: stream.max_age.map(Time::into_value),
                 events_per_subject: amount(stream.max_events_per_subject),
             },
-            retention: bellwire_store::Retention::Limits,
+            retention: stream.retention.map(|Text(retention)| retention).unwrap_or_default(),
             in_memory: matches!(stream.storage, Some(Text(Storage::Memory))),
         };
         // Checked with subjects that are known to be good, only its name can be at fault.

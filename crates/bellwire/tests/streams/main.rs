@@ -4,6 +4,7 @@
 
 mod backup;
 mod dead_letters;
+mod followers;
 mod http;
 mod managing;
 mod publishing;

@@ -148,7 +148,6 @@ fn a_replay_that_cannot_be_is_refused_with_its_cause() {
     assert_has(server.failure("sub orders.> --from 9"), "ends at 0");
     assert_has(server.failure("sub orders.> --since 2027-01-04T09:30:00"), "with its offset");
     assert_has(server.failure("sub orders.> --from 1 --last"), "cannot be used with");
-    assert_has(server.failure("sub orders.> --from 1 --durable d"), "cannot be used with");
 }
 
 #[test]

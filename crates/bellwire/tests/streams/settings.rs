@@ -49,6 +49,7 @@ fn a_mistake_is_pointed_at() {
         ("[streams.a]\nsubjects = ['a']\nmax_age = 60", "3:11", "with its unit"),
         ("[streams.a]\nsubjects = ['a']\nstorage = 'file'", "3:11", "\"disk\" or \"memory\""),
         ("[streams.a]\nsubjects = ['a']\nmax_msgs = 1", "3:1", "takes subjects, max_events,"),
+        ("[streams.a]\nsubjects = ['a']\nretention = 'queue'", "3:13", "\"work-queue\""),
         ("[[streams]]\nsubjects = ['a']", "1:1", "a table for each name"),
         ("[dead_letters]\nenabled = 'no'", "2:11", "true or false"),
     ] {

@@ -42,6 +42,8 @@ pub struct StreamInfo {
     pub subjects: Vec<String>,
     /// `disk` or `memory`.
     pub storage: String,
+    /// `limits`, `interest` or `work-queue`.
+    pub retention: String,
     /// How many events it keeps.
     pub events: u64,
     /// Their size.

@@ -3,20 +3,26 @@
 use std::borrow::Cow;
 use std::io::Write;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
-use bellwire_core::{Ack, Delivery, DropReason, Inbox, Load, Timer};
+use bellwire_core::subject::Pattern;
+use bellwire_core::{Ack, Delivery, DropReason, Inbox, LANE_NUMBERS, Load, Timer};
 use bellwire_net::{Alarm, Runtime};
-use bellwire_store::Named;
+use bellwire_store::{Named, Stream};
 use foldhash::HashMap;
 
 use super::{
-    ACK_PREFIX, ERROR_HEADER, IDS_HEADER, KIND, Pace, QUEUE_PREFIX, REPLY_HEADER, RESENT_HEADER, TAKEN_OVER,
-    error_message, restart_timeout,
+    ACK_PREFIX, IDS_HEADER, KIND, Pace, QUEUE_PREFIX, REPLY_HEADER, RESENT_HEADER, TAKEN_OVER, error_message, follower,
+    restart_timeout,
 };
 use crate::codec::{Frame, headers};
-use crate::errors;
 use crate::form::Former;
 use crate::service::Server;
+use crate::streams::{NUMBER_HEADER, STREAM_HEADER};
+use crate::{errors, reserved};
+
+/// How often a follower that has lost the right to its pattern looks whether that is back.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Feed {
     pub(crate) sid: Box<[u8]>,
@@ -33,6 +39,8 @@ struct Attachment {
     alarm: Alarm,
     /// Subscription ids by tag.
     ids: HashMap<u32, String>,
+    /// The pattern of a subscriber that follows a stream.
+    followed: Option<Pattern>,
     /// It is dropped after the inbox, when the subscriber has become inactive.
     leaving: Leaving,
     /// True while a newer client has the queue.
@@ -63,6 +71,7 @@ impl Feed {
             inbox: join(&named),
             alarm: Alarm::default(),
             ids: HashMap::default(),
+            followed: follower::pattern_of(&named),
             leaving: Leaving { named, runtime: server.runtime.clone() },
             is_standing_by: false,
         });
@@ -87,8 +96,7 @@ impl Feed {
     ) -> Poll<bool> {
         // The subscriber's own subscriptions are suspended, and the attachment goes on.
         let receiving = self.attachment.as_ref().filter(|attachment| !attachment.is_standing_by);
-        let revoked = receiving.and_then(|attachment| attachment.inbox.subscriber().take_revoked());
-        for (_, pattern) in revoked.unwrap_or_default() {
+        for pattern in receiving.map(Attachment::take_revoked).unwrap_or_default() {
             buffer.extend(errors::subscription_denied(pattern.as_bytes(), b"", None).bytes());
         }
         let limit =
@@ -126,6 +134,7 @@ impl Feed {
         let Some(Attachment { inbox, ids, leaving, .. }) = &mut self.attachment else { return };
         let mut reply = format!("{ACK_PREFIX}{}.", self.name).into_bytes();
         let (prefix, mut matched, mut extra, mut block) = (reply.len(), String::new(), Vec::new(), Vec::new());
+        let (stream, mut copied) = (leaving.named.stream().map(Stream::name), Vec::new());
         let (mut count, mut refusal) = (0, None);
         let mut deliveries = inbox.parcel().iter().peekable();
         while let Some(delivery) = deliveries.next() {
@@ -145,18 +154,30 @@ impl Feed {
             };
             let event = delivery.event();
             extra.clear();
-            if matched != "0" {
-                let _ = write!(extra, "{IDS_HEADER}: {matched}\r\n");
-            }
-            if !event.reply.is_empty() {
-                extra.extend([REPLY_HEADER.as_bytes(), b": ", event.reply, b"\r\n"].concat());
-            }
+            let own_headers = if let Some(stream) = stream {
+                // As in a replay, the reply subject is left out: it was for the publisher's receipt.
+                let _ = write!(extra, "{STREAM_HEADER}: {stream}\r\n");
+                // A higher number is that of a dead letter which was retried, and is not the stream's.
+                if delivery.number() < LANE_NUMBERS {
+                    let _ = write!(extra, "{NUMBER_HEADER}: {}\r\n", delivery.number());
+                }
+                let is_reserved = |name: &[u8]| reserved::in_stream(name) || reserved::in_durable(name);
+                reserved::copy_others(&event, is_reserved, &mut copied);
+                Cow::Borrowed(&copied[..])
+            } else {
+                if matched != "0" {
+                    let _ = write!(extra, "{IDS_HEADER}: {matched}\r\n");
+                }
+                if !event.reply.is_empty() {
+                    extra.extend([REPLY_HEADER.as_bytes(), b": ", event.reply, b"\r\n"].concat());
+                }
+                reserved::for_queue(&event)
+            };
             if delivery.sent_before() > 0 {
                 let _ = write!(extra, "{RESENT_HEADER}: {}\r\n", delivery.sent_before());
             }
             reply.truncate(prefix);
             reply.extend_from_slice(itoa::Buffer::new().format(delivery.number()).as_bytes());
-            let own_headers = without_brokers_headers(event.headers);
             let frame = former.frame_with(&delivery, &own_headers, converted.as_ref(), &mut extra, &mut block);
             let frame = Frame { reply: &reply, ..frame };
             frame.write_line(Some(&self.sid), buffer);
@@ -171,24 +192,18 @@ impl Feed {
     }
 }
 
-/// A publisher's headers, less those by which the broker speaks to a durable subscriber. A forged reply
-/// subject, for one, would have the subscriber publish wherever the publisher liked.
-fn without_brokers_headers(headers: &[u8]) -> Cow<'_, [u8]> {
-    let is_brokers = |line: &[u8]| {
-        let name = line.split(|&byte| byte == b':').next().unwrap_or_default().trim_ascii();
-        [IDS_HEADER, REPLY_HEADER, RESENT_HEADER, ERROR_HEADER]
-            .iter()
-            .any(|own| name.eq_ignore_ascii_case(own.as_bytes()))
-    };
-    let lines = || headers.split_inclusive(|&byte| byte == b'\n');
-    if lines().any(is_brokers) {
-        Cow::Owned(lines().filter(|line| !is_brokers(line)).flatten().copied().collect())
-    } else {
-        Cow::Borrowed(headers)
-    }
-}
-
 impl Attachment {
+    /// A follower's pattern, while it lacks the right to that.
+    fn denied_pattern(&self) -> Option<&Pattern> {
+        self.followed.as_ref().filter(|pattern| !self.inbox.subscriber().may_subscribe(pattern))
+    }
+
+    /// The patterns that a reload has suspended since the last call.
+    fn take_revoked(&self) -> Vec<Pattern> {
+        let Some(revoked) = self.inbox.subscriber().take_revoked() else { return Vec::new() };
+        revoked.into_iter().map(|(_, pattern)| pattern).chain(self.denied_pattern().cloned()).collect()
+    }
+
     /// It fails with [`DropReason::Replaced`] once for each takeover, and goes on when the newer client has left.
     fn poll_take(&mut self, context: &mut Context<'_>, limit: Load) -> Poll<Result<(), DropReason>> {
         if self.is_standing_by && !self.inbox.is_replaced() {
@@ -205,7 +220,12 @@ impl Attachment {
                 Poll::Ready(Err(reason)) => self.is_standing_by = reason == DropReason::Replaced,
                 Poll::Pending => {}
             }
-            let deadline = deadline.filter(|_| taken.is_pending());
+            // The store reads no more for it, but some events may have been read before it lost the right.
+            let (taken, deadline) = if taken == Poll::Ready(Ok(())) && self.denied_pattern().is_some() {
+                (Poll::Pending, Some(self.alarm.now() + RECHECK_INTERVAL))
+            } else {
+                (taken, deadline.filter(|_| taken.is_pending()))
+            };
             if deadline.is_none_or(|deadline| self.alarm.poll_until(context, deadline).is_pending()) {
                 return taken;
             }

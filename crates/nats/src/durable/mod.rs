@@ -3,6 +3,7 @@
 
 mod description;
 mod feed;
+mod follower;
 mod requests;
 
 use std::collections::VecDeque;

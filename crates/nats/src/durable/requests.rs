@@ -3,17 +3,19 @@
 use bellwire_core::subject;
 use bellwire_core::value::Value;
 use bellwire_core::{Commit, DropReason, Identity, Overflow, QueueLimits};
-use bellwire_store::{CreateError, Interest, Named, Profile};
+use bellwire_store::{CreateError, Interest, InterestError, Named, Profile};
 
 use super::description::{Description, Listing, Summary};
+use super::follower::{self, Source};
 use super::{KIND, NO_SUCH_SUBSCRIBER, Pace, WINDOW_MAX, apply_memo, is_anothers, may_use};
 use crate::service::Server;
 use crate::to_json;
 
 const NAME_BYTES_MAX: usize = 1024;
 const NOTE_BYTES_MAX: usize = 256 << 10;
-const OPEN_KEYS: [&str; 10] = [
+const OPEN_KEYS: [&str; 11] = [
     "subscriptions",
+    "from",
     "storage",
     "max_events",
     "max_bytes",
@@ -25,7 +27,7 @@ const OPEN_KEYS: [&str; 10] = [
     "note",
 ];
 
-type Refusal = Box<dyn std::error::Error>;
+pub(super) type Refusal = Box<dyn std::error::Error>;
 
 /// What to answer, once the change that was asked for is on disk.
 pub(crate) struct Answer {
@@ -62,6 +64,7 @@ pub(crate) fn answer(server: &Server, who: &Identity, rest: &[u8], body: &[u8]) 
         _ => return Err("the operations are open, subscribe, unsubscribe, info, delete and list".into()),
     };
     match operation {
+        "subscribe" | "unsubscribe" if named.stream().is_some() => return Err(InterestError::Fixed.into()),
         "subscribe" => _ = named.subscribe(interest(&request)?)?,
         "unsubscribe" => named.unsubscribe(named.tag_of(&interest(&request)?).ok_or("it has no such subscription")?),
         _ => {}
@@ -103,6 +106,9 @@ fn open(server: &Server, who: &Identity, name: &str, request: &Value) -> Result<
         Some(_) => return Err("shared must be true or false".into()),
     };
     let existing = server.store.find(KIND, name);
+    if let Some(named) = &existing {
+        follower::check_change(named, request, interests.as_deref())?;
+    }
     let is_stored = existing.as_ref().map_or(stored.unwrap_or(true), |named| named.profile().stored);
     if stored.is_some_and(|stored| stored != is_stored) {
         return Err("storage cannot be changed; delete the subscriber first".into());
@@ -118,13 +124,20 @@ fn open(server: &Server, who: &Identity, name: &str, request: &Value) -> Result<
     };
     let (named, created) = match existing {
         Some(named) => (named, false),
-        None => match server.store.create(profile, Value::fields([])) {
-            Err(CreateError::Exists) if !is_anothers(server, who, name.as_bytes()) => {
-                return open(server, who, name, request);
+        None => {
+            let made = match Source::of(server, &profile, request, interests.as_deref())? {
+                Some(source) => source.follow(server, profile),
+                None => server.store.create(profile, Value::fields([])),
+            };
+            match made {
+                Err(CreateError::Exists) if !is_anothers(server, who, name.as_bytes()) => {
+                    return open(server, who, name, request);
+                }
+                made => (made?, true),
             }
-            made => (made?, true),
-        },
+        }
     };
+    let interests = interests.filter(|_| named.stream().is_none());
     if let Some(Err(error)) = interests.map(|interests| replace_interests(&named, interests)) {
         if created {
             named.subscriber().close(DropReason::Disconnected);

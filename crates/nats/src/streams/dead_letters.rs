@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use bellwire_core::subject::Pattern;
 use bellwire_core::value::Value;
 use bellwire_core::{DROP_DETAIL_HEADER, DROP_REASON_HEADER, DROPPED_BY_HEADER, Event, Hub};
-use bellwire_store::{Page, Store, StoredEvent, Stream};
+use bellwire_store::{Page, Store, StoredEvent, Stream, original_of};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -13,9 +13,6 @@ use super::{Start, parse_request, unix_milliseconds};
 use crate::confirmations::Task;
 use crate::service::Server;
 use crate::to_json;
-
-/// How many header lines the store puts before those of a letter's event.
-const LETTER_LINES: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Operation {
@@ -145,9 +142,8 @@ fn describe(hub: &Hub, StoredEvent { number, time, event }: StoredEvent<'_>) -> 
             fields.push((field.into(), Value::from(&*String::from_utf8_lossy(value))));
         }
     }
-    let headers = event.headers.splitn(LETTER_LINES + 1, |&byte| byte == b'\n').nth(LETTER_LINES).unwrap_or_default();
     let typed = hub.typed_value_of(&event).ok().flatten();
-    if let Value::Fields(message) = Value::of_message(&Event { headers, reply: b"", ..event }, typed) {
+    if let Value::Fields(message) = Value::of_message(&Event { reply: b"", ..original_of(event) }, typed) {
         fields.extend(message);
     }
     Value::Fields(fields)

@@ -6,7 +6,7 @@ pub(crate) mod dead_letters;
 pub(crate) mod receipts;
 mod replay;
 pub(crate) mod requests;
-mod start;
+pub(crate) mod start;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 
 pub use bellwire_store::{EXPECTED_HEADER, Start};
 pub(crate) use replay::Replay;
-pub use start::replay_prefix;
+pub use start::{replay_prefix, start_token};
 
 /// Followed by an operation, and for all but `list` by a dot and a stream's name.
 pub const REQUEST_PREFIX: &str = "$BW.stream.";

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bellwire_core::filter::Selector;
-use bellwire_core::subject::{Pattern, is_private};
+use bellwire_core::subject::Pattern;
 use bellwire_core::{Action, Event, Identity, Subscription};
 use bellwire_store::{Page, ReadError, StoredEvent, StreamReader};
 
 use super::{NEXT_HEADER, NUMBER_HEADER, REPLAY_PREFIX, STREAM_HEADER, Start, TIME_HEADER, start, unix_milliseconds};
 use crate::codec::{Frame, headers};
-use crate::durable::{ERROR_HEADER, error_message};
+use crate::durable::error_message;
 use crate::form::Former;
 use crate::service::Server;
-use crate::{errors, filters};
+use crate::{errors, filters, reserved};
 
 const DENIED: &str = "permission to subscribe was denied";
 
@@ -87,30 +87,14 @@ impl Replay {
                 return Err("a stream cannot be read in a queue group; use a shared durable subscriber".into());
             }
             let mut parts = subject[REPLAY_PREFIX.len()..].splitn(2, |&byte| byte == b'.');
-            let (start, wanted_stream) =
-                parts.next().and_then(start::parse).ok_or("a start is a number, since-MILLISECONDS, last or new")?;
+            let (start, wanted_stream) = parts.next().and_then(start::parse).ok_or(start::EXPECTED)?;
             let Subscription { pattern, filter, .. } =
                 parts.next().and_then(filters::subscription).ok_or("the pattern or its filter is not valid")?;
             check_rights(server, who, &pattern, filter.is_some())?;
-            if is_private(pattern.as_bytes()) {
-                return Err("inboxes and the broker's own subjects are never stored".into());
-            }
-            let stream = server.store.stream_for(&pattern)?;
-            if let Some(wanted) = wanted_stream.filter(|&wanted| wanted != stream.name()) {
-                return Err(format!("these subjects are in the stream {}, and not in {wanted}", stream.name()).into());
-            }
-            let last = stream.info().last;
-            let start = match start {
-                Start::New => Start::Number(last + 1),
-                Start::Number(number) if number > last + 1 => {
-                    return Err(format!(
-                        "the stream {} ends at {last}, so it cannot be read from {number}",
-                        stream.name()
-                    )
-                    .into());
-                }
-                start => start,
-            };
+            let stream = server.store.stream_to_read(&pattern)?;
+            start::check_name(&stream, wanted_stream)?;
+            let last = stream.check_start(start)?;
+            let start = if start == Start::New { Start::Number(last + 1) } else { start };
             Ok(Self {
                 server: server.clone(),
                 who: who.clone(),
@@ -220,7 +204,7 @@ impl Replay {
             let (stream, time) = (&self.stream, unix_milliseconds(time));
             let _ =
                 write!(extra, "{STREAM_HEADER}: {stream}\r\n{NUMBER_HEADER}: {number}\r\n{TIME_HEADER}: {time}\r\n");
-            copy_publishers_headers(&event, &mut own_headers);
+            reserved::copy_others(&event, reserved::in_stream, &mut own_headers);
             // The reply subject was for the publisher's receipt, and would give away its inbox.
             let event = Event { reply: b"", ..event };
             let missed = std::mem::take(&mut self.missed).try_into().unwrap_or(u32::MAX);
@@ -255,21 +239,4 @@ fn write_notice(former: &Former, sid: &[u8], header_lines: &str, body: &str, buf
     let frame = Frame { subject, reply: b"", headers: &block, body: body.as_bytes() };
     frame.write_line(Some(sid), buffer);
     frame.write_payload(buffer);
-}
-
-/// Leaves out the headers by which the broker speaks to a reader. The rest are written anew, so that no
-/// malformed line can pass for one of those in a client's parser.
-fn copy_publishers_headers(event: &Event<'_>, lines: &mut Vec<u8>) {
-    let is_brokers = |name: &[u8]| {
-        let start = name.get(..STREAM_HEADER.len()).unwrap_or_default();
-        start.eq_ignore_ascii_case(STREAM_HEADER.as_bytes())
-            || [headers::MISSED_HEADER, ERROR_HEADER].iter().any(|own| name.eq_ignore_ascii_case(own.as_bytes()))
-    };
-    lines.clear();
-    for (name, value) in event.header_lines().filter(|(name, _)| !is_brokers(name)) {
-        lines.extend_from_slice(name);
-        lines.extend_from_slice(b": ");
-        lines.extend(value.iter().map(|&byte| if byte == b'\r' { b' ' } else { byte }));
-        lines.extend_from_slice(b"\r\n");
-    }
 }

@@ -1,7 +1,7 @@
 //! The requests that describe, purge and delete streams.
 
 use bellwire_core::Identity;
-use bellwire_store::{Store, Stream};
+use bellwire_store::{Retention, Store, Stream};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -19,6 +19,7 @@ struct Description {
     name: String,
     subjects: Vec<String>,
     storage: &'static str,
+    retention: &'static str,
     events: u64,
     bytes: u64,
     first: u64,
@@ -52,6 +53,11 @@ impl Description {
                 .map(|pattern| String::from_utf8_lossy(pattern.as_bytes()).into())
                 .collect(),
             storage: if options.in_memory { "memory" } else { "disk" },
+            retention: match options.retention {
+                Retention::Limits => "limits",
+                Retention::Interest => "interest",
+                Retention::WorkQueue => "work-queue",
+            },
             events: info.events,
             bytes: info.bytes,
             first: info.first,

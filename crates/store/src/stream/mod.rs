@@ -11,6 +11,7 @@ pub(crate) mod options;
 pub(crate) mod reader;
 mod registry;
 pub(crate) mod sequencer;
+pub(crate) mod start;
 mod subjects;
 mod trimmer;
 

@@ -5,9 +5,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use bellwire::client::Start;
 
 #[derive(clap::Args)]
-#[group(id = "start", multiple = false, requires = "pattern", conflicts_with = "durable")]
+#[group(id = "start", multiple = false, requires = "pattern")]
 pub struct StartOptions {
-    /// Read the stream that stores these subjects from this number, and then follow it
+    /// Read the stream that stores these subjects from this number, and then follow it. With --durable, a start
+    /// counts only when the subscriber is made
     #[arg(long, value_name = "NUMBER")]
     from: Option<u64>,
     /// The same from a time: a while ago, such as 10m, or in RFC 3339, such as 2027-01-04T09:30:00Z

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::{Duration, UNIX_EPOCH};
 
 use bellwire::Value;
-use bellwire::client::{Ack, Client, Durable, Error, Message, Subscription};
+use bellwire::client::{Ack, Client, Durable, Error, Message, Start, Subscription};
 use bellwire::core::value::TYPE_HEADER;
 use bellwire_nats::durable::{NO_SUCH_SUBSCRIBER, TAKEN_OVER};
 use bellwire_nats::streams::STREAM_HEADER;
@@ -48,6 +48,7 @@ pub struct Arguments {
 /// The part of the broker's description of a durable subscriber that matters here.
 #[derive(Deserialize)]
 struct Description {
+    stream: Option<String>,
     subscriptions: Vec<Wanted>,
 }
 
@@ -73,31 +74,39 @@ fn list(subscriptions: &[Wanted]) -> String {
 
 /// Makes the durable subscriber `name` if need be, and returns its subscriptions. One that exists may be a service's,
 /// which a look at its queue must not change.
-fn define(client: &Client, name: &str, wanted: Option<Wanted>, replace: bool) -> Result<Vec<Wanted>, Failure> {
-    let existing = match client.durable_info(name) {
-        Ok(Description { subscriptions }) => Some(subscriptions),
+fn define(
+    client: &Client,
+    name: &str,
+    wanted: Option<Wanted>,
+    start: Option<Start>,
+    replace: bool,
+) -> Result<Vec<Wanted>, Failure> {
+    let existing: Option<Description> = match client.durable_info(name) {
+        Ok(description) => Some(description),
         Err(Error::Server(why)) if wanted.is_some() && why.starts_with(NO_SUCH_SUBSCRIBER) => None,
         Err(error) => return Err(error.into()),
     };
-    let subscriptions = match (existing, wanted) {
-        (None, Some(wanted)) => {
-            // Nothing is sent twice, however long the output is held up.
-            client.define_durable(Durable::new(name).subscribe(wanted.subscription()).ack_wait(Duration::ZERO))?;
-            vec![wanted]
+    let Some(wanted) = wanted else { return Ok(existing.map(|it| it.subscriptions).unwrap_or_default()) };
+    let mut durable = Durable::new(name).subscribe(wanted.subscription());
+    if let Some(start) = start {
+        durable = durable.start(start);
+    }
+    match existing {
+        // Nothing is sent twice, however long the output is held up.
+        None => client.define_durable(durable.ack_wait(Duration::ZERO))?,
+        // A place in a stream is never changed by this: the broker refuses what differs, and says why.
+        Some(Description { stream, .. }) if replace || start.is_some() || stream.is_some() => {
+            client.define_durable(durable)?
         }
-        (Some(_), Some(wanted)) if replace => {
-            client.define_durable(Durable::new(name).subscribe(wanted.subscription()))?;
-            vec![wanted]
-        }
-        (Some(existing), Some(wanted)) if existing != std::slice::from_ref(&wanted) => {
-            let has = if existing.is_empty() { "nothing".into() } else { list(&existing) };
+        Some(Description { subscriptions, .. }) if subscriptions != std::slice::from_ref(&wanted) => {
+            let has = if subscriptions.is_empty() { "nothing".into() } else { list(&subscriptions) };
             return Err(
                 format!("{name} subscribes to {has}; leave out the pattern to keep that, or give --replace").into()
             );
         }
-        (existing, _) => existing.unwrap_or_default(),
-    };
-    Ok(subscriptions)
+        Some(_) => {}
+    }
+    Ok(vec![wanted])
 }
 
 /// The next message. While a newer client has the durable subscriber, it waits for that one to leave.
@@ -118,7 +127,7 @@ pub fn run(
     let (client, wanted) = (server.connect()?, pattern.map(|pattern| Wanted { pattern, filter }));
     let subscriptions = match (&durable, wanted) {
         (Some(name), wanted) => {
-            let subscriptions = define(&client, name, wanted, replace)?;
+            let subscriptions = define(&client, name, wanted, start.start(), replace)?;
             if shared {
                 client.define_durable(Durable::new(name).shared())?;
             }
@@ -153,7 +162,7 @@ pub fn run(
                 received => flush(&mut lines, &mut printed).map(|()| received)?,
             };
             let message = message.map_err(io::Error::other)?;
-            if message.stream_number().is_some() && message.missed() > 0 {
+            if durable.is_none() && message.stream_number().is_some() && message.missed() > 0 {
                 say(format_args!("bellwire: missed up to {} event(s) that the stream no longer has", message.missed()));
             }
             format(&message, &mut lines);
@@ -168,9 +177,10 @@ pub fn run(
     }
 }
 
-/// A replayed message's number, and when it was stored in milliseconds since 1970.
-fn place_in_stream(message: &Message) -> Option<(u64, u64)> {
-    Some((message.stream_number()?, message.stream_time()?.duration_since(UNIX_EPOCH).ok()?.as_millis() as u64))
+/// A message's number in its stream and, in a replay, when it was stored in milliseconds since 1970.
+fn place_in_stream(message: &Message) -> Option<(u64, Option<u64>)> {
+    let time = message.stream_time().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    Some((message.stream_number()?, time.map(|time| time.as_millis() as u64)))
 }
 
 fn json_line(message: &Message, line: &mut Vec<u8>) {
@@ -184,7 +194,8 @@ fn json_line(message: &Message, line: &mut Vec<u8>) {
             }
             _ => true,
         });
-        fields.splice(..0, [("seq".into(), number.into()), ("time_ms".into(), time.into())]);
+        let time = time.map(|time| ("time_ms".into(), time.into()));
+        fields.splice(..0, [("seq".into(), number.into())].into_iter().chain(time));
     }
     value.write_json(line);
     line.push(b'\n');
@@ -193,7 +204,10 @@ fn json_line(message: &Message, line: &mut Vec<u8>) {
 fn readable(message: &Message, line: &mut Vec<u8>) {
     let place = place_in_stream(message);
     if let Some((number, time)) = place {
-        let _ = write!(line, "{number}  {:.3}  ", jiff::Timestamp::from_millisecond(time as i64).unwrap_or_default());
+        let _ = write!(line, "{number}  ");
+        if let Some(time) = time {
+            let _ = write!(line, "{:.3}  ", jiff::Timestamp::from_millisecond(time as i64).unwrap_or_default());
+        }
     }
     let body = str::from_utf8(message.body()).map_or_else(|_| message.body().escape_ascii().to_string(), tame);
     let _ = writeln!(line, "{}  {body}", tame(&message.subject()));
