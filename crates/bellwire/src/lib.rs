@@ -171,8 +171,8 @@ pub mod store {
 
     // Streams and backups.
     pub use bellwire_store::{
-        Backup, EXPECTED_HEADER, Page, ReadError, Retention, RetryError, Start, StoredEvent, Stream, StreamError,
-        StreamInfo, StreamLimits, StreamOptions, StreamReader, original_of,
+        Backup, EXPECTED_HEADER, Page, ReadError, Retention, RetryError, Start, StartError, StoredEvent, Stream,
+        StreamError, StreamInfo, StreamLimits, StreamOptions, StreamReader, original_of,
     };
 }
 
