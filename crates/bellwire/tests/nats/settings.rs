@@ -90,7 +90,9 @@ fn the_example_shows_every_key() {
 #[test]
 fn the_example_runs_with_its_routes_filter_and_type() {
     in_own_network(|| {
-        let server = Process::start(bellwire().args(["serve", "--nats", "127.0.0.1:5222", "--config"]).arg(example()));
+        let (data, mut serve) = (tempfile::tempdir().unwrap(), bellwire());
+        serve.args(["serve", "--nats", "127.0.0.1:5222", "--config"]).arg(example()).arg("--data-dir").arg(data.path());
+        let server = Process::start(&mut serve);
         server.stderr.find("ready");
         assert!(TcpStream::connect("127.0.0.1:4222").is_err(), "the flag overrides the file");
         let consumer = consuming(omniorb("corbaloc::127.0.0.1:2809/Readings", ""));

@@ -123,7 +123,7 @@ fn rounds_of_create_and_destroy_with_dying_consumers_lose_nothing_and_leave_noth
         Object::open(&channel).call("destroy", |_| ()).unwrap();
     }
     assert!(broker.hub().dropped().get(DropReason::Stalled) > 0);
-    eventually("only the store's own entry is left", || {
-        broker.hub().subscribers().len() == 1 && broker.hub().budget().used() == 0
+    eventually("no subscriber and no memory is left", || {
+        broker.hub().subscribers().is_empty() && broker.hub().budget().used() == 0
     });
 }
