@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from bench.durable import Server, ask, load, running, scratch, servers, stop
@@ -26,6 +27,8 @@ REPLAY = {
 }
 LARGE = {"10 million events of 100 B on 1 million subjects": "10000000 1000000"}
 BODY_BYTES = 100
+# About what a client sends to open a consumer and to acknowledge once.
+REQUEST_BYTES = 100
 
 
 @contextmanager
@@ -112,17 +115,18 @@ def receive_all(port: int, consumers: int, each: int) -> None:
 
 
 def one_subject(port: int, pid: int, consumers: int) -> int:
+    """The consumers' own definitions and acknowledgements count as published, since they outweigh the events."""
     open_consumers(port, ["load"] * consumers)
-    load(port, pid, f"publish pong 1 1 600 400 {BODY_BYTES * 100}")
-    receive_all(port, min(consumers, 100), 400)
-    return 400 * BODY_BYTES * 100
+    load(port, pid, f"publish pong 1 1 600 400 {BODY_BYTES}")
+    receive_all(port, consumers, 400)
+    return 400 * BODY_BYTES + consumers * REQUEST_BYTES
 
 
-def own_subjects(port: int, pid: int, consumers: int) -> int:
+def own_subjects(port: int, pid: int, consumers: int, each: int) -> int:
     open_consumers(port, [f"load.{number:07}" for number in range(consumers)])
-    load(port, pid, f"publish pong 1 1000 600 {consumers * 100} {BODY_BYTES} {consumers}")
-    receive_all(port, consumers, 100)
-    return consumers * 100 * BODY_BYTES
+    load(port, pid, f"publish pong 1 1000 600 {consumers * each} {BODY_BYTES} {consumers}")
+    receive_all(port, consumers, each)
+    return consumers * each * BODY_BYTES
 
 
 def stream_of(port: int, pid: int, count: int, subjects: int) -> int:
@@ -131,10 +135,15 @@ def stream_of(port: int, pid: int, count: int, subjects: int) -> int:
     return count * BODY_BYTES
 
 
-# What is done with a number of things, which returns the bytes that it publishes; that number; and whether there is a stream.
+# What is done with so many things, which returns the bytes published; how many; and whether it needs a stream.
 GROWTH: dict[str, tuple[Callable[[int, int, int], int], int, bool]] = {
     "1,000 consumers of one subject": (one_subject, 1000, False),
-    "1,000 consumers, each of its own subject": (own_subjects, 1000, False),
+    "1,000 consumers that divide 500,000 events by subject": (
+        lambda port, pid, count: own_subjects(port, pid, count, 500_000 // count),
+        1000,
+        False,
+    ),
+    "1,000 consumers and subjects, with 100 events for each": (partial(own_subjects, each=100), 1000, False),
     "100,000 subjects of 3 events": (lambda port, pid, count: stream_of(port, pid, 3 * count, count), 100_000, True),
     "500,000 events": (lambda port, pid, count: stream_of(port, pid, count, 1), 500_000, True),
 }
